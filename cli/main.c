@@ -1,0 +1,142 @@
+/* Finds the command, runs it, and turns its outcome into output and an exit status. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "commands.h"
+#include "terminal.h"
+
+#define CLI_ADDRESS(name) &cli_##name##_command,
+static const cli_command *commands[] = {CLI_COMMANDS(CLI_ADDRESS) NULL};
+
+static npk_status find_command(cli *c, const char *name)
+{
+    const char *nearest = NULL;
+    size_t best = SIZE_MAX;
+    for (const cli_command *const *command = commands; *command; command++) {
+        c->command = *command;
+        if (npk_equal(name, c->command->name))
+            return NPK_OK;
+        if (cli_is_nearer(name, c->command->name, &best))
+            nearest = c->command->name;
+    }
+    if (nearest)
+        return npk_fail(c->err, NPK_ERR_USAGE, "no command '%s'; did you mean '%s'?", name,
+                        nearest);
+    return npk_fail(c->err, NPK_ERR_USAGE, "no command '%s'; see 'npu-pack -h'", name);
+}
+
+static npk_status start_job(cli *c)
+{
+    int64_t threads = 0, q2_0_group = 0;
+    NPK_TRY(cli_integer(c, "threads", 1, NPK_MAX_THREADS, &threads));
+    NPK_TRY(cli_integer(c, "q2_0-group", 64, 128, &q2_0_group));
+    npk_options options = {
+        .size = sizeof options,
+        .progress = cli_progress,
+        .threads = (int)threads,
+        .force = cli_has(c, "force"),
+        .dry_run = cli_has(c, "dry-run"),
+        .pad = cli_has(c, "pad"),
+        .clamp = cli_has(c, "clamp"),
+        .allow_incomplete = cli_has(c, "allow-incomplete"),
+        .list_tensors = cli_has(c, "tensors"),
+        .q2_0_group = (int)q2_0_group,
+        .target = cli_value(c, "target"),
+        .encoding = cli_value(c, "encoding"),
+        .layout = cli_value(c, cli_has(c, "stream") ? "stream" : "layout"),
+        .like = cli_value(c, "like"),
+        .rules = cli_value(c, "rules"),
+    };
+    return npk_job_init(&c->job, &options, c->err);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return npk_equal(word, "-h") || npk_equal(word, "--help") || npk_equal(word, "help");
+}
+
+static npk_status dispatch(cli *c, int argc, char **argv)
+{
+    if (argc < 2 || (argc == 2 && asks_for_help(argv[1]))) {
+        cli_print_overview(commands);
+        return argc < 2 ? npk_fail(c->err, NPK_ERR_USAGE, "no command given") : NPK_OK;
+    }
+    if (npk_equal(argv[1], "--version")) {
+        printf("npu-pack %s\n", npk_version());
+        return NPK_OK;
+    }
+    bool help = asks_for_help(argv[1]);
+    NPK_TRY(find_command(c, argv[1 + help]));
+    if (!help)
+        NPK_TRY(cli_parse(c, argc - 2, argv + 2));
+    if (help || cli_has(c, "help")) {
+        cli_print_help(c->command);
+        return NPK_OK;
+    }
+    c->json = cli_has(c, "json");
+    c->quiet = cli_has(c, "quiet");
+    NPK_TRY(start_job(c));
+    cli_terminal_begin(!c->quiet);
+    return c->command->run(c);
+}
+
+static void flush_notices(cli *c)
+{
+    for (size_t i = 0; !c->quiet && i < npk_notes_count(&c->job.notices); i++)
+        cli_print_notice(npk_notes_at(&c->job.notices, i)->message);
+    npk_notes_free(&c->job.notices);
+}
+
+npk_status cli_report(cli *c, npk_json *report, void (*render)(const npk_json *report))
+{
+    npk_text text = {0};
+    npk_status status = report && npk_json_is_whole(report) ? NPK_OK : npk_no_memory(c->err);
+    if (status == NPK_OK && c->json)
+        status = npk_job_report(&c->job, report, &text, c->err);
+    cli_progress_clear();
+    flush_notices(c);
+    if (status == NPK_OK && c->json)
+        fputs(text.data, stdout);
+    else if (status == NPK_OK && !c->quiet)
+        render(report);
+    c->reported = status == NPK_OK;
+    npk_text_free(&text);
+    npk_json_free(report);
+    return status;
+}
+
+static void print_json_error(npk_status status, const char *message)
+{
+    npk_text quoted = {0};
+    npk_text_quote(&quoted, message, strlen(message));
+    printf("{\"error\": {\"status\": %d, \"message\": %s}}\n", (int)status,
+           quoted.failed ? "\"out of memory\"" : quoted.data);
+    npk_text_free(&quoted);
+}
+
+int main(int argc, char **argv)
+{
+    size_t kept = 0;                                     /* WEAK */
+    for (size_t i = 0; i < NPK_COUNT(commands); i++)     /* WEAK */
+        if (commands[i] || i + 1 == NPK_COUNT(commands)) /* WEAK */
+            commands[kept++] = commands[i];              /* WEAK */
+    npk_error err = {0};
+    cli c = {.err = &err};
+    for (int i = 1; i < argc; i++) /* known early, so that wrong usage is reported as JSON too */
+        c.json |= npk_equal(argv[i], "--json");
+
+    npk_status status = dispatch(&c, argc, argv);
+    cli_progress_clear();
+    flush_notices(&c);
+    if (status == NPK_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = npk_fail(&err, NPK_ERR_SYSTEM, "cannot write to standard output");
+    if (status != NPK_OK && c.json && !c.reported)
+        print_json_error(status, err.message);
+    if (status != NPK_OK)
+        cli_print_error(err.message);
+    npk_job_free(&c.job);
+    fflush(stdout);
+    cli_raise_pending_signal();
+    return (int)status;
+}

@@ -1,0 +1,96 @@
+#include "terminal.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/os.h"
+#include "print.h"
+
+#define REDRAW_SECONDS 0.1
+
+static volatile sig_atomic_t pending_signal;
+
+static struct {
+    bool enabled, drawn;
+    const char *stage;
+    double started, last_drawn;
+} meter;
+
+static void remember_signal(int number)
+{
+    pending_signal = number;
+}
+
+void cli_terminal_begin(bool show_progress)
+{
+    /* The handler serves once: a second Ctrl-C kills at once. */
+    struct sigaction action = {.sa_handler = remember_signal, .sa_flags = (int)SA_RESETHAND};
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        struct sigaction old;
+        sigaction(numbers[i], NULL, &old);
+        if (old.sa_handler != SIG_IGN || numbers[i] != SIGHUP) /* respect nohup */
+            sigaction(numbers[i], &action, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes an ordinary write error */
+    meter.enabled = show_progress && isatty(STDERR_FILENO);
+}
+
+void cli_raise_pending_signal(void)
+{
+    if (pending_signal)
+        raise(pending_signal);
+}
+
+bool cli_progress(void *user, const char *stage, uint64_t done, uint64_t total)
+{
+    (void)user;
+    double now = meter.enabled ? npk_os_seconds() : 0;
+    if (stage != meter.stage) {
+        meter.stage = stage;
+        meter.started = meter.last_drawn = now;
+    }
+    if (now - meter.last_drawn >= REDRAW_SECONDS && done) {
+        double rate = (double)done / (now - meter.started);
+        long left = (long)((double)(total - done) / rate + 0.5);
+        fprintf(stderr, "\r\033[K%s %3.0f%%  %s of %s  %s/s  %ld:%02ld left", stage,
+                100.0 * (double)done / (double)total, cli_bytes((int64_t)done).text,
+                cli_bytes((int64_t)total).text, cli_bytes((int64_t)rate).text, left / 60,
+                left % 60);
+        meter.last_drawn = now;
+        meter.drawn = true;
+    }
+    return !pending_signal;
+}
+
+void cli_progress_clear(void)
+{
+    if (meter.drawn)
+        fputs("\r\033[K", stderr);
+    meter.drawn = false;
+}
+
+/* Wrapped only on a terminal, so that a log keeps a message on one line. */
+static void print_labelled(const char *label, int colour, const char *message)
+{
+    bool terminal = isatty(STDERR_FILENO);
+    cli_progress_clear();
+    fflush(stdout);
+    bool coloured = terminal && !npk_os_env("NO_COLOR");
+    if (coloured)
+        fprintf(stderr, "\033[1;%dm", colour);
+    int column = fprintf(stderr, "%s: ", label);
+    if (coloured)
+        fputs("\033[0m", stderr);
+    cli_wrap(stderr, message, column, terminal ? 4 : INT32_MAX);
+}
+
+void cli_print_notice(const char *message)
+{
+    print_labelled("note", 33, message);
+}
+
+void cli_print_error(const char *message)
+{
+    print_labelled("npu-pack", 31, message);
+}

@@ -1,0 +1,76 @@
+/* What every call shares: status, error, options and reports. */
+#ifndef NPUPACK_CORE_H
+#define NPUPACK_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define NPK_API __attribute__((visibility("default")))
+#else
+#define NPK_API
+#endif
+
+/* The numbers are fixed; 0 to 4 are the program's exit statuses. */
+typedef enum {
+    NPK_OK = 0,
+    NPK_ERR_CHECK = 1,    /* a check ran and failed */
+    NPK_ERR_USAGE = 2,    /* a wrong argument, or an existing output without `force` */
+    NPK_ERR_INPUT = 3,    /* damaged, incomplete, unsupported or not representable */
+    NPK_ERR_SYSTEM = 4,   /* no such path; no space, permission or memory */
+    NPK_ERR_CANCELLED = 5 /* the progress callback returned false */
+} npk_status;
+
+/* Filled only when a call fails. Every call accepts NULL for it. */
+typedef struct {
+    npk_status status;
+    char message[4096]; /* UTF-8; several refusals stand on a line each */
+} npk_error;
+
+/* Called on the caller's thread; `done` and `total` count bytes. Return false to cancel. */
+typedef bool (*npk_progress_fn)(void *user, const char *stage, uint64_t done, uint64_t total);
+
+/* Start from NPK_OPTIONS_INIT, or pass NULL for all defaults. Zero is always the default, and
+ * later releases only append fields. Strings are borrowed for the length of the call. */
+typedef struct {
+    size_t size; /* sizeof(npk_options) as the caller was compiled */
+    npk_progress_fn progress;
+    void *progress_user;
+    int threads; /* 0: every core. Results never depend on it. */
+
+    bool force;            /* replace an existing output */
+    bool dry_run;          /* report the plan and write nothing */
+    bool pad;              /* pad ternary matrices that are not whole tiles */
+    bool clamp;            /* turn +2 codes into +1, and count them */
+    bool allow_incomplete; /* write what can be written, and record the gaps */
+    bool list_tensors;     /* npk_describe: list every tensor */
+    int q2_0_group;        /* 64 or 128, for a GGUF whose type 42 fits both */
+
+    const char *target;   /* "flm" or "1bit" */
+    const char *encoding; /* one of the family's encodings; the default is the newest */
+    const char *layout;   /* image layout: "t2s2", "t2s1" or "pb16i" */
+    const char *like;     /* an installed model to take kernel keys and encoding from */
+    const char *rules;    /* a file of extra rows for marked Ryzen AI packs */
+} npk_options;
+
+/* clang-format off */
+#define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
+                          false, 0, NULL, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/* "major.minor.patch"; static. */
+NPK_API const char *npk_version(void);
+
+/* Releases a report. NULL is allowed. */
+NPK_API void npk_report_free(char *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,30 @@
+/* Little-endian numbers at any alignment. */
+#ifndef NPK_BASE_BYTES_H
+#define NPK_BASE_BYTES_H
+
+#include <stdint.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "big-endian hosts are not supported");
+
+#define NPK_DEFINE_ACCESS(suffix, type)                                                            \
+    static inline type npk_load_##suffix(const void *from)                                         \
+    {                                                                                              \
+        type value;                                                                                \
+        memcpy(&value, from, sizeof value);                                                        \
+        return value;                                                                              \
+    }                                                                                              \
+    static inline void npk_store_##suffix(void *to, type value)                                    \
+    {                                                                                              \
+        memcpy(to, &value, sizeof value);                                                          \
+    }
+
+NPK_DEFINE_ACCESS(u16, uint16_t)
+NPK_DEFINE_ACCESS(i16, int16_t)
+NPK_DEFINE_ACCESS(u32, uint32_t)
+NPK_DEFINE_ACCESS(u64, uint64_t)
+NPK_DEFINE_ACCESS(f32, float)
+
+#undef NPK_DEFINE_ACCESS
+
+#endif

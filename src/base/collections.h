@@ -1,0 +1,25 @@
+/* A list and an index by name, both living in an arena. Both start zeroed. */
+#ifndef NPK_BASE_COLLECTIONS_H
+#define NPK_BASE_COLLECTIONS_H
+
+#include "base/memory.h"
+
+typedef struct {
+    void **items;
+    size_t count, capacity;
+} npk_list;
+
+/* A NULL item counts as a failed allocation, so one can be made in the argument. */
+npk_status npk_list_push(npk_list *list, npk_arena *arena, void *item, npk_error *err);
+
+typedef struct {
+    struct npk_index_entry *entries;
+    size_t count, capacity;
+} npk_index;
+
+/* Adds or replaces. `name` is borrowed. */
+npk_status npk_index_put(npk_index *index, npk_arena *arena, const char *name, void *value,
+                         npk_error *err);
+void *npk_index_get(const npk_index *index, const char *name);
+
+#endif

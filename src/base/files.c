@@ -1,0 +1,156 @@
+#include "base/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/text.h"
+
+enum { COPY_BYTES = 256 << 10 };
+
+static void close_file(void *file)
+{
+    npk_file_close(file);
+}
+
+npk_status npk_file_open_in(npk_arena *arena, const char *path, npk_file **file, npk_error *err)
+{
+    NPK_TRY(npk_file_open(path, file, err));
+    return npk_arena_own(arena, close_file, *file, err);
+}
+
+npk_status npk_read_whole(const char *path, size_t limit, char **data, size_t *size, npk_error *err)
+{
+    npk_file *file;
+    *data = NULL;
+    NPK_TRY(npk_file_open(path, &file, err));
+    *size = npk_file_size(file);
+    char *bytes = *size <= limit ? malloc(*size + 1) : NULL;
+    npk_status status;
+    if (*size > limit)
+        status = npk_refuse(err, "%s has %zu bytes; the limit is %zu", path, *size, limit);
+    else
+        status = bytes ? npk_file_read(file, 0, bytes, *size, err) : npk_no_memory(err);
+    npk_file_close(file);
+    if (status != NPK_OK) {
+        free(bytes);
+        return status;
+    }
+    bytes[*size] = '\0';
+    *data = bytes;
+    return NPK_OK;
+}
+
+/* `bytes` start with a byte order mark. */
+static void decode_utf16(npk_text *text, const uint8_t *bytes, size_t size)
+{
+    size_t high = bytes[0] == 0xFF;
+    uint32_t lead = 0;
+    npk_text_add(text, "", 0);
+    for (size_t at = 2; at + 1 < size; at += 2) {
+        uint32_t unit = (uint32_t)bytes[at + high] << 8 | bytes[at + !high];
+        if ((unit & 0xFC00) == 0xD800)
+            lead = unit & 0x3FF;
+        else if ((unit & 0xFC00) == 0xDC00)
+            npk_text_add_code_point(text, 0x10000 + (lead << 10 | (unit & 0x3FF)));
+        else
+            npk_text_add_code_point(text, unit);
+    }
+}
+
+npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err)
+{
+    NPK_TRY(npk_read_whole(path, limit, text, size, err));
+    if (npk_starts_with(*text, "\xEF\xBB\xBF")) {
+        *size -= 3;
+        memmove(*text, *text + 3, *size + 1);
+    } else if (npk_starts_with(*text, "\xFF\xFE") || npk_starts_with(*text, "\xFE\xFF")) {
+        npk_text utf8 = {0};
+        decode_utf16(&utf8, (const uint8_t *)*text, *size);
+        free(*text);
+        if (utf8.failed)
+            npk_text_free(&utf8);
+        *text = utf8.data;
+        *size = utf8.length;
+    }
+    return *text ? NPK_OK : npk_no_memory(err);
+}
+
+npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err)
+{
+    npk_file *file;
+    NPK_TRY(npk_file_create(path, &file, err));
+    npk_status status = npk_file_write(file, 0, data, size, err);
+    if (status == NPK_OK)
+        status = npk_file_sync(file, err);
+    npk_file_close(file);
+    return status;
+}
+
+static npk_status copy_bytes(const npk_file *from, npk_file *to, void *buffer, npk_error *err)
+{
+    for (uint64_t at = 0, size = npk_file_size(from); at < size; at += COPY_BYTES) {
+        size_t step = NPK_MIN(size - at, COPY_BYTES);
+        NPK_TRY(npk_file_read(from, at, buffer, step, err));
+        NPK_TRY(npk_file_write(to, at, buffer, step, err));
+    }
+    return npk_file_sync(to, err);
+}
+
+npk_status npk_copy_file(const char *from, const char *to, npk_error *err)
+{
+    npk_file *source, *copy = NULL;
+    NPK_TRY(npk_file_open(from, &source, err));
+    void *buffer = malloc(COPY_BYTES);
+    npk_status status = buffer ? npk_file_create(to, &copy, err) : npk_no_memory(err);
+    if (status == NPK_OK)
+        status = copy_bytes(source, copy, buffer, err);
+    free(buffer);
+    npk_file_close(copy);
+    npk_file_close(source);
+    return status;
+}
+
+bool npk_dir_has(const char *dir, const char *name)
+{
+    npk_path path;
+    return npk_path_join(&path, dir, name, NULL) == NPK_OK && npk_os_kind(path.text) != NPK_MISSING;
+}
+
+static bool is_real_directory(const char *path)
+{
+    return npk_os_kind(path) == NPK_DIRECTORY && !npk_os_is_link(path);
+}
+
+npk_status npk_remove_tree(const char *path, npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_list names = {0};
+    npk_status status = is_real_directory(path) ? npk_os_list(path, &arena, &names, err) : NPK_OK;
+    for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
+        char *child = npk_arena_printf(&arena, "%s/%s", path, (char *)names.items[i]);
+        status = child ? npk_remove_tree(child, err) : npk_no_memory(err);
+    }
+    npk_arena_free(&arena);
+    return status == NPK_OK ? npk_os_remove(path, err) : status;
+}
+
+npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
+{
+    if (!is_real_directory(from)) {
+        bool linked;
+        NPK_TRY(npk_os_hard_link(from, to, &linked, err));
+        return linked ? NPK_OK : npk_copy_file(from, to, err);
+    }
+    NPK_TRY(npk_os_make_dir(to, err));
+    npk_arena arena = {0};
+    npk_list names;
+    npk_status status = npk_os_list(from, &arena, &names, err);
+    for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
+        char *source = npk_arena_printf(&arena, "%s/%s", from, (char *)names.items[i]);
+        char *copy = npk_arena_printf(&arena, "%s/%s", to, (char *)names.items[i]);
+        status = source && copy ? npk_link_tree(source, copy, err) : npk_no_memory(err);
+    }
+    npk_arena_free(&arena);
+    return status == NPK_OK ? npk_os_sync_dir(to, err) : status;
+}

@@ -1,0 +1,28 @@
+/* Whole files and trees, built on os.h. */
+#ifndef NPK_BASE_FILES_H
+#define NPK_BASE_FILES_H
+
+#include "base/os.h"
+
+/* Opens a file that is closed with `arena`. */
+npk_status npk_file_open_in(npk_arena *arena, const char *path, npk_file **file, npk_error *err);
+
+/* Reads a file of at most `limit` bytes and appends a NUL. The caller frees *data. */
+npk_status npk_read_whole(const char *path, size_t limit, char **data, size_t *size,
+                          npk_error *err);
+
+/* The same for text as editors save it: a BOM is dropped, and UTF-16 becomes UTF-8. */
+npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err);
+
+/* Both make a new file and flush it. */
+npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err);
+npk_status npk_copy_file(const char *from, const char *to, npk_error *err);
+
+/* Whether `dir` has an entry `name`; a dangling link counts, so that opening it names it. */
+bool npk_dir_has(const char *dir, const char *name);
+
+/* Neither follows links. A missing tree is removed already. */
+npk_status npk_remove_tree(const char *path, npk_error *err);
+npk_status npk_link_tree(const char *from, const char *to, npk_error *err); /* or copies */
+
+#endif

@@ -1,0 +1,79 @@
+#include "base/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/parallel.h"
+
+/* Of the 256 MiB that a conversion may hold, the share for all threads' scratch. */
+#define SCRATCH_BUDGET ((size_t)128 << 20)
+
+const char *npk_version(void)
+{
+    return NPK_VERSION;
+}
+
+void npk_report_free(char *report)
+{
+    free(report);
+}
+
+npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err)
+{
+    memset(job, 0, sizeof *job);
+    if (options && options->size < offsetof(npk_options, progress))
+        return npk_fail(err, NPK_ERR_USAGE, "options.size is not set; use NPK_OPTIONS_INIT");
+    if (options)
+        memcpy(&job->options, options, NPK_MIN(options->size, sizeof job->options));
+    job->options.size = sizeof job->options;
+
+    int threads = job->options.threads;
+    if (threads < 0 || threads > NPK_MAX_THREADS)
+        return npk_fail(err, NPK_ERR_USAGE, "%d threads asked for; expected 0 to %d", threads,
+                        NPK_MAX_THREADS);
+    if (!threads)
+        job->options.threads = npk_core_count();
+    return npk_cpu_choose(&job->cpu, err);
+}
+
+void npk_job_free(npk_job *job)
+{
+    npk_notes_free(&job->notices);
+}
+
+int npk_job_threads(const npk_job *job, size_t scratch_bytes)
+{
+    size_t affordable = SCRATCH_BUDGET / (scratch_bytes + 1);
+    if (affordable >= (size_t)job->options.threads)
+        return job->options.threads;
+    return affordable ? (int)affordable : 1;
+}
+
+void npk_job_begin(npk_job *job, const char *stage, uint64_t total_bytes)
+{
+    job->stage = stage;
+    job->total = total_bytes;
+    atomic_store(&job->done, 0);
+}
+
+npk_status npk_job_advance(npk_job *job, uint64_t bytes, int worker, npk_error *err)
+{
+    uint64_t done = atomic_fetch_add(&job->done, bytes) + bytes;
+    npk_progress_fn progress = job->options.progress;
+    if (worker != 0 || !progress ||
+        progress(job->options.progress_user, job->stage, NPK_MIN(done, job->total), job->total))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_CANCELLED, "cancelled");
+}
+
+npk_status npk_job_report(const npk_job *job, npk_json *report, npk_text *text, npk_error *err)
+{
+    npk_json *notices = npk_json_array();
+    for (size_t i = 0; i < npk_notes_count(&job->notices); i++)
+        npk_json_push(notices, npk_json_string(npk_notes_at(&job->notices, i)->message));
+    npk_json_put(report, "notices", notices);
+    npk_json_print(text, report, NPK_JSON_INDENTED);
+    text->failed |= !report || job->notices.failed;
+    return npk_text_check(text, err);
+}

@@ -1,0 +1,40 @@
+/* What one call carries through the library: options, CPU level, progress and notices. */
+#ifndef NPK_BASE_JOB_H
+#define NPK_BASE_JOB_H
+
+#include <stdatomic.h>
+
+#include "base/cpu.h"
+#include "base/json.h"
+#include "base/notes.h"
+
+enum { NPK_MAX_THREADS = 1024 };
+
+typedef struct {
+    npk_options options; /* complete, with `threads` at least 1 */
+    npk_cpu cpu;
+    npk_notes notices; /* for the user; added on the calling thread only */
+
+    const char *stage;
+    uint64_t total;
+    _Atomic uint64_t done;
+} npk_job;
+
+/* `options` may be NULL, or from an older release. Call npk_job_free whatever this returns. */
+npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err);
+void npk_job_free(npk_job *job);
+
+#define npk_notice(job, ...) npk_notes_add(&(job)->notices, NULL, __VA_ARGS__)
+
+/* The threads to use when each needs this much scratch, so that memory stays bounded. */
+int npk_job_threads(const npk_job *job, size_t scratch_bytes);
+
+void npk_job_begin(npk_job *job, const char *stage, uint64_t total_bytes);
+
+/* Any worker may count bytes; worker 0 reports them, and fails if the user cancels. */
+npk_status npk_job_advance(npk_job *job, uint64_t bytes, int worker, npk_error *err);
+
+/* Adds the key "notices" to `report` and appends it to `text` as JSON. */
+npk_status npk_job_report(const npk_job *job, npk_json *report, npk_text *text, npk_error *err);
+
+#endif

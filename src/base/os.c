@@ -1,0 +1,277 @@
+#include "base/os.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+struct npk_file {
+    int fd;
+    uint64_t size;
+    void *mapping;
+    char path[];
+};
+
+static npk_status fail_errno(npk_error *err, const char *path, const char *action)
+{
+    char reason[128];
+    const char *text = strerror_r(errno, reason, sizeof reason);
+    return npk_fail(err, NPK_ERR_SYSTEM, "%s: cannot %s: %s", path, action, text);
+}
+
+static npk_status open_file(const char *path, int flags, struct stat *info, npk_file **out,
+                            npk_error *err)
+{
+    size_t length = strlen(path);
+    npk_file *file = calloc(1, sizeof *file + length + 1);
+    *out = NULL;
+    if (!file)
+        return npk_no_memory(err);
+    memcpy(file->path, path, length + 1);
+    /* O_NONBLOCK, or opening a named pipe would wait for its writer. */
+    file->fd = open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (file->fd < 0 || fstat(file->fd, info) != 0) {
+        npk_status status = fail_errno(err, path, flags & O_CREAT ? "create" : "open");
+        npk_file_close(file);
+        return status;
+    }
+    file->size = (uint64_t)info->st_size;
+    *out = file;
+    return NPK_OK;
+}
+
+npk_status npk_file_open(const char *path, npk_file **file, npk_error *err)
+{
+    struct stat info;
+    npk_status status = open_file(path, O_RDONLY, &info, file, err);
+    if (status != NPK_OK && npk_os_kind(path) == NPK_DANGLING)
+        return npk_refuse(err, "%s is a link to a file that is gone; download it again", path);
+    if (status != NPK_OK || S_ISREG(info.st_mode))
+        return status;
+    npk_file_close(*file);
+    *file = NULL;
+    return npk_refuse(err, "%s is %s; expected a file", path,
+                      S_ISDIR(info.st_mode) ? "a directory" : "a pipe or device");
+}
+
+npk_status npk_file_create(const char *path, npk_file **file, npk_error *err)
+{
+    struct stat info;
+    return open_file(path, O_RDWR | O_CREAT | O_EXCL, &info, file, err);
+}
+
+void npk_file_close(npk_file *file)
+{
+    if (!file)
+        return;
+    if (file->mapping)
+        munmap(file->mapping, file->size);
+    if (file->fd >= 0)
+        close(file->fd);
+    free(file);
+}
+
+const char *npk_file_path(const npk_file *file)
+{
+    return file->path;
+}
+
+uint64_t npk_file_size(const npk_file *file)
+{
+    return file->size;
+}
+
+npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size_t size,
+                         npk_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(file->fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (got < 0 && errno != EINTR)
+            return fail_errno(err, file->path, "read");
+        if (got == 0)
+            return npk_refuse(err, "%s: the file ends before byte %" PRIu64 "%s", file->path,
+                              offset + size,
+                              offset + size <= file->size ? "; it shrank while being read" : "");
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return NPK_OK;
+}
+
+npk_status npk_file_write(npk_file *file, uint64_t offset, const void *data, size_t size,
+                          npk_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t put =
+            pwrite(file->fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return fail_errno(err, file->path, "write");
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return NPK_OK;
+}
+
+npk_status npk_file_sync(npk_file *file, npk_error *err)
+{
+    /* EINVAL: this file system has nothing to flush. */
+    return fsync(file->fd) == 0 || errno == EINVAL ? NPK_OK : fail_errno(err, file->path, "flush");
+}
+
+npk_status npk_file_map(npk_file *file, const uint8_t **data, npk_error *err)
+{
+    if (!file->mapping && file->size) {
+        void *mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->fd, 0);
+        if (mapping == MAP_FAILED)
+            return fail_errno(err, file->path, "map");
+        file->mapping = mapping;
+    }
+    *data = file->mapping;
+    return NPK_OK;
+}
+
+npk_status npk_os_try_lock(const char *path, npk_file **lock, npk_error *err)
+{
+    for (;;) {
+        struct stat held, named;
+        int flags = npk_os_kind(path) == NPK_DIRECTORY ? O_RDONLY : O_RDWR | O_CREAT | O_NOFOLLOW;
+        NPK_TRY(open_file(path, flags, &held, lock, err));
+        /* Any other failure means a file system without locks, where we go on unlocked. */
+        bool busy = flock((*lock)->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        /* The last holder may have removed or replaced it between our open and our lock. */
+        if (!busy && stat(path, &named) == 0 && named.st_ino == held.st_ino)
+            return NPK_OK;
+        npk_file_close(*lock);
+        *lock = NULL;
+        if (busy)
+            return NPK_OK;
+    }
+}
+
+npk_entry_kind npk_os_kind(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return npk_os_is_link(path) ? NPK_DANGLING : NPK_MISSING;
+    if (S_ISDIR(info.st_mode))
+        return NPK_DIRECTORY;
+    return S_ISREG(info.st_mode) ? NPK_REGULAR : NPK_SPECIAL;
+}
+
+bool npk_os_is_link(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(void *const *)a, *(void *const *)b);
+}
+
+npk_status npk_os_list(const char *dir, npk_arena *arena, npk_list *names, npk_error *err)
+{
+    *names = (npk_list){0};
+    DIR *stream = opendir(dir);
+    if (!stream)
+        return fail_errno(err, dir, "list");
+    npk_status status = NPK_OK;
+    while (status == NPK_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        if (!entry) {
+            status = errno ? fail_errno(err, dir, "list") : NPK_OK;
+            break;
+        }
+        const char *name = entry->d_name;
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+            status = npk_list_push(names, arena, npk_arena_copy(arena, name, strlen(name)), err);
+    }
+    closedir(stream);
+    if (names->count)
+        qsort(names->items, names->count, sizeof *names->items, compare_names);
+    return status;
+}
+
+npk_status npk_os_resolve(npk_path *resolved, const char *path, npk_error *err)
+{
+    npk_path result;
+    if (!realpath(path, result.text))
+        return fail_errno(err, path, "open");
+    *resolved = result;
+    return NPK_OK;
+}
+
+npk_status npk_os_make_dir(const char *path, npk_error *err)
+{
+    return mkdir(path, 0777) == 0 ? NPK_OK : fail_errno(err, path, "create");
+}
+
+npk_status npk_os_sync_dir(const char *path, npk_error *err)
+{
+    struct stat info;
+    npk_file *dir;
+    NPK_TRY(open_file(path, O_RDONLY | O_DIRECTORY, &info, &dir, err));
+    npk_status status = npk_file_sync(dir, err);
+    npk_file_close(dir);
+    return status;
+}
+
+npk_status npk_os_remove(const char *path, npk_error *err)
+{
+    return remove(path) == 0 || errno == ENOENT ? NPK_OK : fail_errno(err, path, "remove");
+}
+
+npk_status npk_os_rename(const char *from, const char *to, npk_error *err)
+{
+    return rename(from, to) == 0 ? NPK_OK : fail_errno(err, to, "move into place");
+}
+
+npk_status npk_os_symlink(const char *target, const char *path, npk_error *err)
+{
+    return symlink(target, path) == 0 ? NPK_OK : fail_errno(err, path, "link");
+}
+
+npk_status npk_os_exchange(const char *a, const char *b, bool *supported, npk_error *err)
+{
+    *supported = renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0;
+    if (*supported || errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP)
+        return NPK_OK;
+    return fail_errno(err, b, "replace");
+}
+
+npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, npk_error *err)
+{
+    *supported = linkat(AT_FDCWD, from, AT_FDCWD, to, 0) == 0;
+    if (*supported || errno == EPERM || errno == EXDEV || errno == EMLINK || errno == EOPNOTSUPP)
+        return NPK_OK;
+    return fail_errno(err, to, "link");
+}
+
+uint64_t npk_os_free_bytes(const char *dir)
+{
+    struct statvfs info;
+    if (statvfs(dir, &info) != 0 || info.f_blocks == 0)
+        return UINT64_MAX;
+    return (uint64_t)info.f_bavail * info.f_frsize;
+}
+
+const char *npk_os_env(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+double npk_os_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,58 @@
+/* Every call to the operating system. A port replaces os.c and nothing else. */
+#ifndef NPK_BASE_OS_H
+#define NPK_BASE_OS_H
+
+#include "base/collections.h"
+#include "base/path.h"
+
+/* Reads and writes name their offset, so many threads may share a file. */
+typedef struct npk_file npk_file;
+
+/* Opens a regular file to read, or creates a new one to write. On failure *file is NULL. */
+npk_status npk_file_open(const char *path, npk_file **file, npk_error *err);
+npk_status npk_file_create(const char *path, npk_file **file, npk_error *err);
+void npk_file_close(npk_file *file); /* NULL is allowed; unmaps and unlocks */
+
+const char *npk_file_path(const npk_file *file);
+uint64_t npk_file_size(const npk_file *file); /* when it was opened */
+
+/* All `size` bytes or an error; a file that ends early is refused as input. */
+npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size_t size,
+                         npk_error *err);
+npk_status npk_file_write(npk_file *file, uint64_t offset, const void *data, size_t size,
+                          npk_error *err);
+npk_status npk_file_sync(npk_file *file, npk_error *err);
+
+/* The whole file, read-only, until it is closed. For the kernels' callers alone. */
+npk_status npk_file_map(npk_file *file, const uint8_t **data, npk_error *err);
+
+/* Locks a directory, or a file that is made if missing, until *lock is closed. If another
+ * process holds it, *lock is NULL and the status is NPK_OK. */
+npk_status npk_os_try_lock(const char *path, npk_file **lock, npk_error *err);
+
+typedef enum { NPK_MISSING, NPK_REGULAR, NPK_DIRECTORY, NPK_DANGLING, NPK_SPECIAL } npk_entry_kind;
+
+npk_entry_kind npk_os_kind(const char *path); /* follows links */
+bool npk_os_is_link(const char *path);
+
+/* The names in `dir` as strings in `arena`, sorted, without "." and "..". */
+npk_status npk_os_list(const char *dir, npk_arena *arena, npk_list *names, npk_error *err);
+
+/* An existing path, made absolute and free of links. */
+npk_status npk_os_resolve(npk_path *resolved, const char *path, npk_error *err);
+
+npk_status npk_os_make_dir(const char *path, npk_error *err);
+npk_status npk_os_sync_dir(const char *path, npk_error *err);
+npk_status npk_os_remove(const char *path, npk_error *err); /* a file, link or empty directory */
+npk_status npk_os_rename(const char *from, const char *to, npk_error *err);
+npk_status npk_os_symlink(const char *target, const char *path, npk_error *err);
+
+/* These two clear *supported, and succeed, on a file system that cannot do it. */
+npk_status npk_os_exchange(const char *a, const char *b, bool *supported, npk_error *err);
+npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, npk_error *err);
+
+uint64_t npk_os_free_bytes(const char *dir); /* UINT64_MAX if unknown */
+const char *npk_os_env(const char *name);    /* NULL if unset or empty */
+double npk_os_seconds(void);                 /* monotonic */
+
+#endif

@@ -1,0 +1,193 @@
+#include "base/output.h"
+
+#include "base/files.h"
+
+static npk_status sibling(npk_path *path, const npk_output *out, const char *role, npk_error *err)
+{
+    npk_path parent, name;
+    NPK_TRY(npk_path_parent(&parent, out->final.text, err));
+    NPK_TRY(npk_path_name(&name, out->final.text, err));
+    return npk_path_printf(path, err, "%s/.%.200s.npk-%s", parent.text, name.text, role);
+}
+
+static npk_status take_lock(const char *path, const char *output, npk_file **lock, npk_error *err)
+{
+    NPK_TRY(npk_os_try_lock(path, lock, err));
+    if (*lock)
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_SYSTEM, "%s is being written by another run; wait for it to end",
+                    output);
+}
+
+npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err)
+{
+    *lock = NULL;
+    if (npk_os_kind(dir) != NPK_DIRECTORY)
+        return npk_fail(err, NPK_ERR_SYSTEM, "%s: no such directory", dir);
+    return take_lock(dir, dir, lock, err);
+}
+
+/* An output that is a link is replaced where it really lies. */
+static npk_status resolve_final(npk_path *final, const char *path, npk_error *err)
+{
+    npk_entry_kind kind = npk_os_kind(path);
+    if (kind != NPK_MISSING && kind != NPK_DANGLING)
+        return npk_os_resolve(final, path, err);
+    npk_path name;
+    NPK_TRY(npk_path_name(&name, path, err));
+    if (!name.text[0])
+        return npk_fail(err, NPK_ERR_USAGE, "the output's name is empty");
+    NPK_TRY(npk_path_parent(final, path, err));
+    NPK_TRY(npk_os_resolve(final, final->text, err));
+    return npk_path_join(final, final->text, name.text, err);
+}
+
+static npk_status clear_leftovers(const npk_output *out, npk_error *err)
+{
+    npk_path old;
+    NPK_TRY(sibling(&old, out, "old", err));
+    if (npk_os_kind(old.text) != NPK_MISSING && npk_os_kind(out->final.text) == NPK_MISSING)
+        NPK_TRY(npk_os_rename(old.text, out->final.text, err));
+    NPK_TRY(npk_remove_tree(old.text, err));
+    return npk_remove_tree(out->work.text, err);
+}
+
+static bool is_empty_directory(const char *path)
+{
+    npk_arena arena = {0};
+    npk_list names;
+    bool empty = npk_os_list(path, &arena, &names, NULL) == NPK_OK && names.count == 0;
+    npk_arena_free(&arena);
+    return empty;
+}
+
+static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, bool force,
+                        uint64_t bytes, npk_error *err)
+{
+    npk_path lock, parent;
+    out->file = out->lock = out->old_lock = NULL;
+    NPK_TRY(resolve_final(&out->final, path, err));
+    npk_entry_kind found = npk_os_kind(out->final.text);
+    if (found != NPK_MISSING && found != kind)
+        return npk_fail(err, NPK_ERR_USAGE, "%s exists and is not a %s; choose another name", path,
+                        kind == NPK_DIRECTORY ? "directory" : "regular file");
+
+    NPK_TRY(sibling(&out->work, out, "new", err));
+    NPK_TRY(sibling(&lock, out, "lock", err));
+    NPK_TRY(take_lock(lock.text, path, &out->lock, err));
+    NPK_TRY(clear_leftovers(out, err));
+
+    found = npk_os_kind(out->final.text);
+    if (found != NPK_MISSING && !force && !is_empty_directory(out->final.text))
+        return npk_fail(err, NPK_ERR_USAGE, "%s exists; give --force to replace it", path);
+    if (found == NPK_DIRECTORY)
+        NPK_TRY(take_lock(out->final.text, path, &out->old_lock, err));
+
+    NPK_TRY(npk_path_parent(&parent, out->final.text, err));
+    uint64_t free_bytes = npk_os_free_bytes(parent.text);
+    if (bytes > free_bytes)
+        return npk_fail(err, NPK_ERR_SYSTEM, "%s: not enough space: needs %.1f MB, %.1f MB free",
+                        path, (double)bytes / 1e6, (double)free_bytes / 1e6);
+    return NPK_OK;
+}
+
+npk_status npk_output_begin_file(npk_output *out, const char *path, bool force, uint64_t bytes,
+                                 npk_error *err)
+{
+    NPK_TRY(begin(out, path, NPK_REGULAR, force, bytes, err));
+    return npk_file_create(out->work.text, &out->file, err);
+}
+
+npk_status npk_output_begin_dir(npk_output *out, const char *path, bool force, uint64_t bytes,
+                                npk_error *err)
+{
+    NPK_TRY(begin(out, path, NPK_DIRECTORY, force, bytes, err));
+    return npk_os_make_dir(out->work.text, err);
+}
+
+static npk_status sync_parent(const npk_output *out, npk_error *err)
+{
+    npk_path parent;
+    NPK_TRY(npk_path_parent(&parent, out->final.text, err));
+    return npk_os_sync_dir(parent.text, err);
+}
+
+npk_status npk_output_commit_file(npk_output *out, npk_error *err)
+{
+    NPK_TRY(npk_file_sync(out->file, err));
+    NPK_TRY(npk_os_rename(out->work.text, out->final.text, err));
+    return sync_parent(out, err);
+}
+
+static npk_status carry_entry(const npk_output *out, const char *name, npk_error *err)
+{
+    npk_path from, to;
+    NPK_TRY(npk_path_join(&from, out->final.text, name, err));
+    NPK_TRY(npk_path_join(&to, out->work.text, name, err));
+    return npk_link_tree(from.text, to.text, err);
+}
+
+static npk_status carry_user_files(const npk_output *out, npk_is_ours_fn is_ours, void *context,
+                                   npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_list names;
+    npk_status status = npk_os_list(out->final.text, &arena, &names, err);
+    for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
+        const char *name = names.items[i];
+        if (!npk_dir_has(out->work.text, name) && !is_ours(context, out->final.text, name))
+            status = carry_entry(out, name, err);
+    }
+    npk_arena_free(&arena);
+    return status;
+}
+
+static npk_status replace_directory(const npk_output *out, npk_error *err)
+{
+    bool exchanged;
+    NPK_TRY(npk_os_exchange(out->work.text, out->final.text, &exchanged, err));
+    if (exchanged)
+        return NPK_OK;
+    npk_path old;
+    NPK_TRY(sibling(&old, out, "old", err));
+    NPK_TRY(npk_os_rename(out->final.text, old.text, err));
+    return npk_os_rename(out->work.text, out->final.text, err);
+}
+
+npk_status npk_output_commit_dir(npk_output *out, npk_is_ours_fn is_ours, void *context,
+                                 npk_error *err)
+{
+    if (out->old_lock)
+        NPK_TRY(carry_user_files(out, is_ours, context, err));
+    NPK_TRY(npk_os_sync_dir(out->work.text, err));
+    NPK_TRY(out->old_lock ? replace_directory(out, err)
+                          : npk_os_rename(out->work.text, out->final.text, err));
+    return sync_parent(out, err);
+}
+
+void npk_output_release(npk_output *out)
+{
+    npk_file_close(out->file);
+    if (out->lock) {
+        /* Once more if it fails: the cause may have been a passing lack of memory. */
+        if (clear_leftovers(out, NULL) != NPK_OK)
+            clear_leftovers(out, NULL);
+        npk_os_remove(npk_file_path(out->lock), NULL);
+    }
+    npk_file_close(out->old_lock);
+    npk_file_close(out->lock);
+    out->file = out->lock = out->old_lock = NULL;
+}
+
+npk_status npk_output_whole(const char *path, bool force, const void *data, size_t size,
+                            npk_error *err)
+{
+    npk_output out;
+    npk_status status = npk_output_begin_file(&out, path, force, size, err);
+    if (status == NPK_OK)
+        status = npk_file_write(out.file, 0, data, size, err);
+    if (status == NPK_OK)
+        status = npk_output_commit_file(&out, err);
+    npk_output_release(&out);
+    return status;
+}

@@ -1,0 +1,49 @@
+/* A file or directory that appears under its name whole, or not at all.
+ *
+ * Beside the output NAME stand, while it is being written:
+ *
+ *     .NAME.npk-lock   keeps a second run out
+ *     .NAME.npk-new    the work; after the exchange, the old output on its way out
+ *     .NAME.npk-old    the old directory, for a moment, where two cannot be exchanged
+ *
+ * The next run clears up what a killed one left, and puts .npk-old back if NAME is missing. */
+#ifndef NPK_BASE_OUTPUT_H
+#define NPK_BASE_OUTPUT_H
+
+#include "base/os.h"
+
+typedef struct {
+    npk_path final; /* absolute */
+    npk_path work;  /* write here */
+    npk_file *file; /* `work`, open, if the output is a file */
+    npk_file *lock, *old_lock;
+} npk_output;
+
+/* Whether the entry `name` of the directory being replaced was written by us, and so may go. */
+typedef bool (*npk_is_ours_fn)(void *context, const char *dir, const char *name);
+
+/* Both check for `bytes` of free space, and want `force` to replace anything but an empty
+ * directory. Call npk_output_release whatever they return. */
+npk_status npk_output_begin_file(npk_output *out, const char *path, bool force, uint64_t bytes,
+                                 npk_error *err);
+npk_status npk_output_begin_dir(npk_output *out, const char *path, bool force, uint64_t bytes,
+                                npk_error *err);
+
+npk_status npk_output_commit_file(npk_output *out, npk_error *err);
+
+/* The files in `work` must be flushed. Entries of the old directory that are not ours, and that
+ * the new one does not have, are linked into it first. */
+npk_status npk_output_commit_dir(npk_output *out, npk_is_ours_fn is_ours, void *context,
+                                 npk_error *err);
+
+/* Removes whatever was not committed. */
+void npk_output_release(npk_output *out);
+
+/* Writes a small file in one step. */
+npk_status npk_output_whole(const char *path, bool force, const void *data, size_t size,
+                            npk_error *err);
+
+/* Keeps other runs from changing or replacing `dir` until *lock is closed. */
+npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err);
+
+#endif

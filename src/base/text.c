@@ -1,0 +1,148 @@
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool make_room(npk_text *text, size_t extra)
+{
+    if (!text->failed && extra >= text->capacity - text->length) {
+        size_t capacity = 2 * text->capacity + extra + 64;
+        char *data = realloc(text->data, capacity);
+        text->failed = !data;
+        if (data) {
+            text->data = data;
+            text->capacity = capacity;
+        }
+    }
+    return !text->failed;
+}
+
+void npk_text_add(npk_text *text, const void *bytes, size_t length)
+{
+    if (!make_room(text, length))
+        return;
+    if (length)
+        memcpy(text->data + text->length, bytes, length);
+    text->length += length;
+    text->data[text->length] = '\0';
+}
+
+void npk_text_add_code_point(npk_text *text, uint32_t point)
+{
+    static const uint8_t leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
+    uint8_t bytes[4];
+    for (size_t i = length - 1; i > 0; i--, point >>= 6)
+        bytes[i] = (uint8_t)(0x80 | (point & 0x3F));
+    bytes[0] = (uint8_t)(leads[length] | point);
+    npk_text_add(text, bytes, length);
+}
+
+void npk_text_vprintf(npk_text *text, const char *format, va_list args)
+{
+    va_list copy;
+    va_copy(copy, args);
+    int length = vsnprintf(NULL, 0, format, copy);
+    va_end(copy);
+    text->failed |= length < 0;
+    if (!make_room(text, (size_t)length))
+        return;
+    vsnprintf(text->data + text->length, (size_t)length + 1, format, args);
+    text->length += (size_t)length;
+}
+
+void npk_text_printf(npk_text *text, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    npk_text_vprintf(text, format, args);
+    va_end(args);
+}
+
+size_t npk_utf8_length(const char *bytes, size_t available)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    uint8_t lead = (uint8_t)bytes[0];
+    if (lead < 0x80)
+        return 1;
+    size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+    if (lead < 0xC0 || lead > 0xF4 || length > available)
+        return 0;
+    uint32_t point = lead & (0x7Fu >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3F);
+    }
+    bool surrogate = point >= 0xD800 && point <= 0xDFFF;
+    return point < smallest[length] || point > 0x10FFFF || surrogate ? 0 : length;
+}
+
+void npk_text_quote(npk_text *text, const char *bytes, size_t length)
+{
+    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
+    npk_text_add(text, "\"", 1);
+    for (size_t at = 0; at < length;) {
+        size_t run = npk_utf8_length(bytes + at, length - at);
+        const char *found = memchr(special, bytes[at], sizeof special - 1);
+        if (!run)
+            npk_text_add(text, "\\ufffd", 6);
+        else if (found)
+            npk_text_printf(text, "\\%c", letters[found - special]);
+        else if ((uint8_t)bytes[at] < 0x20 || bytes[at] == 0x7F)
+            npk_text_printf(text, "\\u%04x", (unsigned)bytes[at]);
+        else
+            npk_text_add(text, bytes + at, run);
+        at += run ? run : 1;
+    }
+    npk_text_add(text, "\"", 1);
+}
+
+void npk_text_escape(npk_text *text, const char *name)
+{
+    for (size_t at = 0, length = strlen(name); at < length;) {
+        const uint8_t *byte = (const uint8_t *)name + at;
+        size_t run = npk_utf8_length(name + at, length - at);
+        bool c1_control = run == 2 && byte[0] == 0xC2 && byte[1] < 0xA0;
+        if (!run || c1_control || *byte < 0x20 || *byte == 0x7F) {
+            npk_text_printf(text, "\\x%02x", *byte);
+            run = 1;
+        } else {
+            npk_text_add(text, byte, run);
+        }
+        at += run;
+    }
+}
+
+npk_status npk_text_check(const npk_text *text, npk_error *err)
+{
+    return text->failed ? npk_no_memory(err) : NPK_OK;
+}
+
+const char *npk_text_get(const npk_text *text)
+{
+    return text->length ? text->data : "";
+}
+
+void npk_text_free(npk_text *text)
+{
+    free(text->data);
+    *text = (npk_text){0};
+}
+
+bool npk_equal(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) == 0;
+}
+
+bool npk_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool npk_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), tail = strlen(suffix);
+    return length >= tail && memcmp(text + length - tail, suffix, tail) == 0;
+}

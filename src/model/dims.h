@@ -1,0 +1,28 @@
+/* A model's geometry, as read from its flat, Hugging Face style config. */
+#ifndef NPK_MODEL_DIMS_H
+#define NPK_MODEL_DIMS_H
+
+#include "base/json.h"
+
+enum { NPK_MAX_LAYERS = 16384, NPK_MAX_WIDTH = 1 << 18, NPK_MAX_ROWS = 1 << 26 };
+
+typedef enum { NPK_LAYER_ATTENTION, NPK_LAYER_DELTA_NET, NPK_LAYER_CONVOLUTION } npk_layer_kind;
+
+/* A size that the model does not have is 0. */
+typedef struct {
+    uint32_t hidden, ffn, layers, heads, kv_heads, head_dim, vocab;
+    uint32_t experts, expert_ffn, shared_ffn;
+    uint32_t key_heads, value_heads, key_dim, value_dim, conv_kernel; /* gated delta net */
+    uint32_t per_layer_input;                                         /* Gemma 4 */
+    const npk_layer_kind *layer_kinds;                                /* [layers] */
+} npk_dims;
+
+/* Lifts `text_config` and the scalars of `rope_parameters` to the top level, where the runtimes
+ * look for them. */
+void npk_config_flatten(npk_json *config);
+
+/* Refuses a missing or impossible size, naming the key and `origin`. */
+npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *origin,
+                         npk_arena *arena, npk_error *err);
+
+#endif

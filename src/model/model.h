@@ -1,0 +1,59 @@
+/* Every source as one model: a config, named tensors, and where the tokenizer comes from. */
+#ifndef NPK_MODEL_MODEL_H
+#define NPK_MODEL_MODEL_H
+
+#include "base/job.h"
+#include "model/dims.h"
+#include "model/tensor.h"
+
+typedef enum { NPK_TARGET_FLM, NPK_TARGET_1BIT } npk_target;
+
+typedef struct npk_model {
+    npk_arena arena;    /* owns everything below, open files included */
+    const char *path;   /* as given */
+    const char *name;   /* its last component */
+    const char *format; /* "gguf", "safetensors", "q4nx" or "ryzen-ai" */
+
+    const struct npk_family *family;
+    npk_json *config; /* flat; true sizes, before any padding */
+    npk_dims dims;
+
+    npk_list tensors; /* of npk_tensor. A tied model has a head too: a view of the embedding. */
+    npk_index by_name;
+    npk_notes refusals; /* tensors that cannot be had, each with its reason */
+
+    bool ternary;                /* its layer matrices are */
+    const struct npk_had1 *fold; /* the sign table of a folded model, or NULL */
+    uint32_t fold_block;
+    npk_target default_target;
+    const char *default_encoding; /* under that target; NULL for the family's newest */
+
+    const struct npk_gguf *gguf;           /* a GGUF source, which holds its tokenizer */
+    const char *dir;                       /* or else the folder with the tokenizer files */
+    const struct npk_container *container; /* a Q4NX source */
+} npk_model;
+
+/* Reads headers only. What makes the whole unreadable fails; what concerns single tensors is left
+ * in `refusals`, for the caller to report together. An open model may be read by many threads. */
+npk_status npk_model_open(npk_job *job, const char *path, npk_model **model, npk_error *err);
+void npk_model_close(npk_model *model); /* NULL is allowed */
+
+/* Borrowed, or NULL. `suffix` follows "model.layers.<layer>.". */
+const npk_tensor *npk_model_find(const npk_model *model, const char *name);
+const npk_tensor *npk_model_find_in_layer(const npk_model *model, uint32_t layer,
+                                          const char *suffix);
+
+/* For sources. A loader gets a model with `path` and `name` set. It sets `format`, calls
+ * npk_model_set_config, and adds tensors. npk_model_open then matches them with the family's
+ * table, checks their shapes, refuses what is missing or unknown, and ties the head. */
+typedef npk_status (*npk_model_loader)(npk_model *model, npk_job *job, npk_error *err);
+
+/* Takes over `config` and reads `dims` from it. `origin` names its file in errors. */
+npk_status npk_model_set_config(npk_model *model, const struct npk_family *family, npk_json *config,
+                                const char *origin, npk_error *err);
+
+/* Adds a view of all of `store`, for the caller to adjust if `tensor` is given. Copies `name`. */
+npk_status npk_model_add(npk_model *model, const char *name, const npk_store *store,
+                         npk_tensor **tensor, npk_error *err);
+
+#endif
