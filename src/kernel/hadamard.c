@@ -1,0 +1,48 @@
+#include "kernel/hadamard.h"
+
+#include <math.h>
+
+static void hadamard_block(float *x, size_t block, const float *before, const float *after,
+                           float norm)
+{
+    for (size_t i = 0; before && i < block; i++)
+        x[i] *= before[i];
+    for (size_t half = 1; half < block; half *= 2) {
+        for (size_t start = 0; start < block; start += 2 * half) {
+            for (size_t i = start; i < start + half; i++) {
+                float low = x[i], high = x[i + half];
+                x[i] = low + high;
+                x[i + half] = low - high;
+            }
+        }
+    }
+    for (size_t i = 0; i < block; i++)
+        x[i] *= norm;
+    for (size_t i = 0; after && i < block; i++)
+        x[i] *= after[i];
+}
+
+static void transform(npk_cpu cpu, float *x, size_t count, size_t block, const float *before,
+                      const float *after)
+{
+    void (*one_block)(float *, size_t, const float *, const float *, float) = hadamard_block;
+#ifdef NPK_X86
+    if (cpu >= NPK_CPU_AVX2 && block >= NPK_HADAMARD_AVX2_MIN)
+        one_block = npk_hadamard_block_avx2;
+#else
+    (void)cpu;
+#endif
+    float norm = 1.0f / sqrtf((float)block);
+    for (size_t at = 0; at < count; at += block)
+        one_block(x + at, block, before ? before + at : NULL, after ? after + at : NULL, norm);
+}
+
+void npk_rotate(npk_cpu cpu, float *x, const float *signs, size_t count, size_t block)
+{
+    transform(cpu, x, count, block, signs, NULL);
+}
+
+void npk_unrotate(npk_cpu cpu, float *x, const float *signs, size_t count, size_t block)
+{
+    transform(cpu, x, count, block, NULL, signs);
+}
