@@ -14,6 +14,7 @@ typedef enum {
     NPK_CODES_NONE,  /* the weights can be had as floats only */
     NPK_CODES_U4,    /* 0..15; w = code * scale + zero */
     NPK_CODES_U4_K,  /* the same, and 256 columns share a factor of their scales and zeros */
+    NPK_CODES_U4_KB, /* the same, and the factors are bf16 and their multiples bytes */
     NPK_CODES_S4,    /* code + 8, so 0..15; w = code * scale, and zero = -8 * scale */
     NPK_CODES_S8,    /* int8; w = code * scale, and zero = 0 */
     NPK_CODES_MXFP4, /* E2M1 nibbles; `scale` holds the exponent byte as a number, zero = 0 */
