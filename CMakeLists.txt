@@ -1,8 +1,16 @@
 cmake_minimum_required(VERSION 3.18)
-project(npu-pack VERSION 0.1.0 LANGUAGES C)
+project(npu-pack VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Turns language models into the files that AMD's XDNA NPUs run")
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(OpenMP REQUIRED)
+pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
+pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
+pkg_check_modules(CMOCKA QUIET cmocka)
 
 option(NPK_WERROR "Treat warnings as errors" OFF)
-option(NPK_TESTS "Build the tests and benchmarks" ON)
+option(NPK_TESTS "Build the tests and benchmarks" ${CMOCKA_FOUND})
 set(NPK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -13,11 +21,6 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-
-find_package(PkgConfig REQUIRED)
-find_package(OpenMP REQUIRED)
-pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
-pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
 
 # Results are bit-exact, so the compiler may not fuse a multiply with an add.
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wvla -Wstrict-prototypes
@@ -47,14 +50,28 @@ endif()
 add_library(npupack_objects OBJECT ${NPK_SOURCES} ${NPK_AVX2_SOURCES} ${NPK_AVX512_SOURCES})
 target_link_libraries(npupack_objects PRIVATE PkgConfig::NPK_DEPS OpenMP::OpenMP_C)
 
+add_library(npupack SHARED $<TARGET_OBJECTS:npupack_objects>)
+set_target_properties(npupack PROPERTIES VERSION ${PROJECT_VERSION}
+                                         SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_libraries(npupack PRIVATE PkgConfig::NPK_DEPS OpenMP::OpenMP_C m)
+target_link_options(npupack PRIVATE
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/exports.map)
+
+# Once installed, the static library names what it needs by linker flags alone.
+set(NPK_PRIVATE_LIBRARIES ${NPK_DEPS_LDFLAGS} ${OpenMP_C_FLAGS} -lm)
 add_library(npupack_static STATIC $<TARGET_OBJECTS:npupack_objects>)
-set_target_properties(npupack_static PROPERTIES OUTPUT_NAME npupack)
-target_link_libraries(npupack_static PUBLIC PkgConfig::NPK_DEPS OpenMP::OpenMP_C m)
+set_target_properties(npupack_static PROPERTIES OUTPUT_NAME npupack EXPORT_NAME static)
+target_link_libraries(npupack_static PUBLIC
+                      "$<BUILD_INTERFACE:PkgConfig::NPK_DEPS;OpenMP::OpenMP_C;m>"
+                      "$<INSTALL_INTERFACE:${NPK_PRIVATE_LIBRARIES}>")
 
 file(GLOB NPK_CLI_SOURCES CONFIGURE_DEPENDS cli/*.c cli/commands/*.c)
 add_executable(npu-pack ${NPK_CLI_SOURCES})
 target_include_directories(npu-pack PRIVATE cli)
 target_link_libraries(npu-pack PRIVATE npupack_static)
+
+add_custom_target(product DEPENDS npu-pack npupack npupack_static)
+add_subdirectory(packaging)
 
 if(NPK_TESTS)
     enable_testing()

@@ -1,0 +1,79 @@
+# The front door; CMake does the building. `make help` lists the targets.
+PREFIX      ?= /usr/local
+BUILD       ?= build
+CMAKE_FLAGS ?=
+JOBS        ?= $(shell nproc)
+
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE   = cmake --build $(BUILD) -j $(JOBS)
+VENV      = $(BUILD)/venv
+C_FILES   = $(shell find include src cli tests examples $(wildcard bench) -name '*.[ch]')
+PY_FILES  = $(shell find tests $(wildcard bench) -name '*.py' ! -name 'test_*')
+SCRIPTS   = .ci/run $(shell find scripts packaging tests -name '*.sh')
+export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
+
+.NOTPARALLEL:
+.PHONY: all demo test test-download test-peers lint format bench install package clean help
+
+all: ## build build/npu-pack and the libraries
+	@scripts/deps.sh --check build
+	@$(CONFIGURE) >/dev/null
+	@$(COMPILE) --target product
+
+demo: deps-build all ## convert, stream and verify a small generated model
+	@scripts/demo.sh $(NPK_PROGRAM) $(BUILD)/demo
+
+test: everything $(VENV)/ready ## run the C and the Python tests, offline
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(VENV)/bin/pytest
+
+test-download: everything $(VENV)/ready ## test with released models from Hugging Face
+	$(VENV)/bin/pytest -m download
+
+test-peers: everything $(VENV)-peers/ready ## test against transformers, and llama.cpp on PATH
+	$(VENV)-peers/bin/pytest -m 'peers and not download'
+
+lint: deps-lint configured $(VENV)/ready ## check format, folder order and static analysis
+	@scripts/check-includes.sh
+	@clang-format --dry-run --Werror $(C_FILES)
+	@shellcheck $(SCRIPTS)
+	@$(VENV)/bin/ruff format --check --quiet . && $(VENV)/bin/ruff check --quiet .
+	@$(VENV)/bin/mypy $(PY_FILES)
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) \
+	    clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+
+format: deps-lint $(VENV)/ready ## format the C and the Python in place
+	@clang-format -i $(C_FILES) && $(VENV)/bin/ruff format --quiet .
+
+bench: everything $(VENV)/ready ## run every benchmark in bench/
+	@for script in $$(grep -l __main__ bench/*.py); do echo "== $$script"; \
+	    PYTHONPATH=tests/python $(VENV)/bin/python $$script || exit; done
+
+install: all ## install under $(DESTDIR)$(PREFIX)
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+package: deps-package all ## build a .deb and a source tarball
+	@$(COMPILE) --target package tarball
+
+clean: ## remove everything that was built
+	rm -rf $(BUILD)
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+deps-%:
+	@scripts/deps.sh build $*
+
+.PHONY: configured everything
+configured: deps-test
+	@$(CONFIGURE) -DNPK_TESTS=ON >/dev/null
+
+everything: configured
+	@$(COMPILE)
+
+$(VENV)/ready: tests/requirements.txt
+$(VENV)-peers/ready: tests/requirements-peers.txt
+$(VENV)/ready $(VENV)-peers/ready:
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile -r $^
+	@touch $@
