@@ -7,22 +7,22 @@
 
 /* The ids that are decoded here. The table has the others too. */
 enum {
-    NPK_GGUF_F32 = 0,
-    NPK_GGUF_F16 = 1,
-    NPK_GGUF_Q4_0 = 2,
-    NPK_GGUF_Q4_1 = 3,
-    NPK_GGUF_Q5_0 = 6,
-    NPK_GGUF_Q5_1 = 7,
-    NPK_GGUF_Q8_0 = 8,
-    NPK_GGUF_Q2_K = 10,
-    NPK_GGUF_Q3_K = 11,
-    NPK_GGUF_Q4_K = 12,
-    NPK_GGUF_Q5_K = 13,
-    NPK_GGUF_Q6_K = 14,
-    NPK_GGUF_IQ4_NL = 20,
-    NPK_GGUF_IQ4_XS = 23,
-    NPK_GGUF_BF16 = 30,
-    NPK_GGUF_MXFP4 = 39,
+    NPK_BLOCK_F32 = 0,
+    NPK_BLOCK_F16 = 1,
+    NPK_BLOCK_Q4_0 = 2,
+    NPK_BLOCK_Q4_1 = 3,
+    NPK_BLOCK_Q5_0 = 6,
+    NPK_BLOCK_Q5_1 = 7,
+    NPK_BLOCK_Q8_0 = 8,
+    NPK_BLOCK_Q2_K = 10,
+    NPK_BLOCK_Q3_K = 11,
+    NPK_BLOCK_Q4_K = 12,
+    NPK_BLOCK_Q5_K = 13,
+    NPK_BLOCK_Q6_K = 14,
+    NPK_BLOCK_IQ4_NL = 20,
+    NPK_BLOCK_IQ4_XS = 23,
+    NPK_BLOCK_BF16 = 30,
+    NPK_BLOCK_MXFP4 = 39,
 };
 
 typedef struct {
