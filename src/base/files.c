@@ -124,9 +124,12 @@ static bool is_real_directory(const char *path)
 
 npk_status npk_remove_tree(const char *path, npk_error *err)
 {
+    if (!is_real_directory(path) || npk_os_is_mount_point(path))
+        return npk_os_remove(path, err);
+    npk_os_make_writable(path);
     npk_arena arena = {0};
-    npk_list names = {0};
-    npk_status status = is_real_directory(path) ? npk_os_list(path, &arena, &names, err) : NPK_OK;
+    npk_list names;
+    npk_status status = npk_os_list(path, &arena, &names, err);
     for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
         char *child = npk_arena_printf(&arena, "%s/%s", path, (char *)names.items[i]);
         status = child ? npk_remove_tree(child, err) : npk_no_memory(err);
@@ -135,13 +138,28 @@ npk_status npk_remove_tree(const char *path, npk_error *err)
     return status == NPK_OK ? npk_os_remove(path, err) : status;
 }
 
+static npk_status link_or_copy(const char *from, const char *to, npk_error *err)
+{
+    bool linked;
+    NPK_TRY(npk_os_hard_link(from, to, &linked, err));
+    if (linked)
+        return NPK_OK;
+    if (npk_os_is_link(from)) {
+        npk_path target;
+        NPK_TRY(npk_os_read_link(&target, from, err));
+        return npk_os_symlink(target.text, to, err);
+    }
+    NPK_TRY(npk_copy_file(from, to, err));
+    npk_os_copy_permissions(from, to);
+    return NPK_OK;
+}
+
 npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
 {
-    if (!is_real_directory(from)) {
-        bool linked;
-        NPK_TRY(npk_os_hard_link(from, to, &linked, err));
-        return linked ? NPK_OK : npk_copy_file(from, to, err);
-    }
+    if (npk_os_is_mount_point(from))
+        return npk_fail(err, NPK_ERR_SYSTEM, "%s is a mount point; unmount it first", from);
+    if (!is_real_directory(from))
+        return link_or_copy(from, to, err);
     NPK_TRY(npk_os_make_dir(to, err));
     npk_arena arena = {0};
     npk_list names;
@@ -152,5 +170,6 @@ npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
         status = source && copy ? npk_link_tree(source, copy, err) : npk_no_memory(err);
     }
     npk_arena_free(&arena);
+    npk_os_copy_permissions(from, to);
     return status == NPK_OK ? npk_os_sync_dir(to, err) : status;
 }

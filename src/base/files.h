@@ -21,7 +21,7 @@ npk_status npk_copy_file(const char *from, const char *to, npk_error *err);
 /* Whether `dir` has an entry `name`; a dangling link counts, so that opening it names it. */
 bool npk_dir_has(const char *dir, const char *name);
 
-/* Neither follows links. A missing tree is removed already. */
+/* Neither follows links or enters another file system. A missing tree is removed already. */
 npk_status npk_remove_tree(const char *path, npk_error *err);
 npk_status npk_link_tree(const char *from, const char *to, npk_error *err); /* or copies */
 

@@ -171,6 +171,13 @@ bool npk_os_is_link(const char *path)
     return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
 }
 
+bool npk_os_is_mount_point(const char *path)
+{
+    struct statx info;
+    return statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &info) == 0 &&
+           (info.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(void *const *)a, *(void *const *)b);
@@ -237,6 +244,28 @@ npk_status npk_os_rename(const char *from, const char *to, npk_error *err)
 npk_status npk_os_symlink(const char *target, const char *path, npk_error *err)
 {
     return symlink(target, path) == 0 ? NPK_OK : fail_errno(err, path, "link");
+}
+
+npk_status npk_os_read_link(npk_path *target, const char *path, npk_error *err)
+{
+    ssize_t length = readlink(path, target->text, sizeof target->text - 1);
+    if (length < 0)
+        return fail_errno(err, path, "read");
+    target->text[length] = '\0';
+    return NPK_OK;
+}
+
+void npk_os_copy_permissions(const char *from, const char *to)
+{
+    struct stat info;
+    if (stat(from, &info) == 0)
+        chmod(to, info.st_mode & (S_ISDIR(info.st_mode) ? ALLPERMS : ACCESSPERMS));
+}
+
+void npk_os_make_writable(const char *dir)
+{
+    if (access(dir, R_OK | W_OK | X_OK) != 0)
+        chmod(dir, S_IRWXU);
 }
 
 npk_status npk_os_exchange(const char *a, const char *b, bool *supported, npk_error *err)

@@ -34,6 +34,7 @@ typedef enum { NPK_MISSING, NPK_REGULAR, NPK_DIRECTORY, NPK_DANGLING, NPK_SPECIA
 
 npk_entry_kind npk_os_kind(const char *path); /* follows links */
 bool npk_os_is_link(const char *path);
+bool npk_os_is_mount_point(const char *path);
 
 /* The names in `dir` as strings in `arena`, sorted, without "." and "..". */
 npk_status npk_os_list(const char *dir, npk_arena *arena, npk_list *names, npk_error *err);
@@ -46,6 +47,11 @@ npk_status npk_os_sync_dir(const char *path, npk_error *err);
 npk_status npk_os_remove(const char *path, npk_error *err); /* a file, link or empty directory */
 npk_status npk_os_rename(const char *from, const char *to, npk_error *err);
 npk_status npk_os_symlink(const char *target, const char *path, npk_error *err);
+npk_status npk_os_read_link(npk_path *target, const char *path, npk_error *err);
+
+/* Both do what they can: some file systems have no permissions. */
+void npk_os_copy_permissions(const char *from, const char *to);
+void npk_os_make_writable(const char *dir);
 
 /* These two clear *supported, and succeed, on a file system that cannot do it. */
 npk_status npk_os_exchange(const char *a, const char *b, bool *supported, npk_error *err);

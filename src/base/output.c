@@ -1,13 +1,19 @@
 #include "base/output.h"
 
+#include <string.h>
+
 #include "base/files.h"
+#include "base/text.h"
+
+enum { LONGEST_NAME = 200 }; /* leaves room for a sibling's suffix in a name of 255 bytes */
 
 static npk_status sibling(npk_path *path, const npk_output *out, const char *role, npk_error *err)
 {
     npk_path parent, name;
     NPK_TRY(npk_path_parent(&parent, out->final.text, err));
     NPK_TRY(npk_path_name(&name, out->final.text, err));
-    return npk_path_printf(path, err, "%s/.%.200s.npk-%s", parent.text, name.text, role);
+    return npk_path_printf(path, err, "%s/.%.*s.npk-%s", parent.text, LONGEST_NAME, name.text,
+                           role);
 }
 
 static npk_status take_lock(const char *path, const char *output, npk_file **lock, npk_error *err)
@@ -17,14 +23,6 @@ static npk_status take_lock(const char *path, const char *output, npk_file **loc
         return NPK_OK;
     return npk_fail(err, NPK_ERR_SYSTEM, "%s is being written by another run; wait for it to end",
                     output);
-}
-
-npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err)
-{
-    *lock = NULL;
-    if (npk_os_kind(dir) != NPK_DIRECTORY)
-        return npk_fail(err, NPK_ERR_SYSTEM, "%s: no such directory", dir);
-    return take_lock(dir, dir, lock, err);
 }
 
 /* An output that is a link is replaced where it really lies. */
@@ -52,13 +50,55 @@ static npk_status clear_leftovers(const npk_output *out, npk_error *err)
     return npk_remove_tree(out->work.text, err);
 }
 
-static bool is_empty_directory(const char *path)
+/* Clears up after the run that made the lock file `name` in `dir`, unless it is still going. */
+static npk_status clear_killed_run(const char *dir, const char *name, npk_error *err)
+{
+    int length = (int)strlen(name) - (int)strlen("..npk-lock");
+    if (name[0] != '.' || !npk_ends_with(name, ".npk-lock") || length < 1 || length >= LONGEST_NAME)
+        return NPK_OK;
+    npk_output killed = {0};
+    npk_path lock;
+    NPK_TRY(npk_path_printf(&killed.final, err, "%s/%.*s", dir, length, name + 1));
+    NPK_TRY(sibling(&killed.work, &killed, "new", err));
+    NPK_TRY(sibling(&lock, &killed, "lock", err));
+    NPK_TRY(npk_os_try_lock(lock.text, &killed.lock, err));
+    npk_output_release(&killed);
+    return NPK_OK;
+}
+
+static npk_status clear_killed_runs(const char *dir, npk_error *err)
 {
     npk_arena arena = {0};
     npk_list names;
-    bool empty = npk_os_list(path, &arena, &names, NULL) == NPK_OK && names.count == 0;
+    npk_status status = npk_os_list(dir, &arena, &names, err);
+    for (size_t i = 0; status == NPK_OK && i < names.count; i++)
+        status = clear_killed_run(dir, names.items[i], err);
     npk_arena_free(&arena);
-    return empty;
+    return status;
+}
+
+npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err)
+{
+    *lock = NULL;
+    if (npk_os_kind(dir) != NPK_DIRECTORY)
+        return npk_fail(err, NPK_ERR_SYSTEM, "%s: no such directory", dir);
+    NPK_TRY(take_lock(dir, dir, lock, err));
+    npk_status status = clear_killed_runs(dir, err);
+    if (status != NPK_OK) {
+        npk_file_close(*lock);
+        *lock = NULL;
+    }
+    return status;
+}
+
+static npk_status check_empty(const char *dir, bool *empty, npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_list names;
+    npk_status status = npk_os_list(dir, &arena, &names, err);
+    *empty = names.count == 0;
+    npk_arena_free(&arena);
+    return status;
 }
 
 static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, bool force,
@@ -71,6 +111,10 @@ static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, 
     if (found != NPK_MISSING && found != kind)
         return npk_fail(err, NPK_ERR_USAGE, "%s exists and is not a %s; choose another name", path,
                         kind == NPK_DIRECTORY ? "directory" : "regular file");
+    if (npk_os_is_mount_point(out->final.text))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "%s is a mount point, which cannot be replaced; name a path inside it",
+                        path);
 
     NPK_TRY(sibling(&out->work, out, "new", err));
     NPK_TRY(sibling(&lock, out, "lock", err));
@@ -78,10 +122,15 @@ static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, 
     NPK_TRY(clear_leftovers(out, err));
 
     found = npk_os_kind(out->final.text);
-    if (found != NPK_MISSING && !force && !is_empty_directory(out->final.text))
-        return npk_fail(err, NPK_ERR_USAGE, "%s exists; give --force to replace it", path);
+    bool vacant = found == NPK_MISSING;
     if (found == NPK_DIRECTORY)
+        NPK_TRY(check_empty(out->final.text, &vacant, err));
+    if (!vacant && !force)
+        return npk_fail(err, NPK_ERR_USAGE, "%s exists; give --force to replace it", path);
+    if (found == NPK_DIRECTORY) {
         NPK_TRY(take_lock(out->final.text, path, &out->old_lock, err));
+        NPK_TRY(clear_killed_runs(out->final.text, err));
+    }
 
     NPK_TRY(npk_path_parent(&parent, out->final.text, err));
     uint64_t free_bytes = npk_os_free_bytes(parent.text);
@@ -114,6 +163,7 @@ static npk_status sync_parent(const npk_output *out, npk_error *err)
 
 npk_status npk_output_commit_file(npk_output *out, npk_error *err)
 {
+    npk_os_copy_permissions(out->final.text, out->work.text);
     NPK_TRY(npk_file_sync(out->file, err));
     NPK_TRY(npk_os_rename(out->work.text, out->final.text, err));
     return sync_parent(out, err);
@@ -159,6 +209,7 @@ npk_status npk_output_commit_dir(npk_output *out, npk_is_ours_fn is_ours, void *
 {
     if (out->old_lock)
         NPK_TRY(carry_user_files(out, is_ours, context, err));
+    npk_os_copy_permissions(out->final.text, out->work.text);
     NPK_TRY(npk_os_sync_dir(out->work.text, err));
     NPK_TRY(out->old_lock ? replace_directory(out, err)
                           : npk_os_rename(out->work.text, out->final.text, err));

@@ -6,7 +6,8 @@
  *     .NAME.npk-new    the work; after the exchange, the old output on its way out
  *     .NAME.npk-old    the old directory, for a moment, where two cannot be exchanged
  *
- * The next run clears up what a killed one left, and puts .npk-old back if NAME is missing. */
+ * The next run clears up what a killed one left, and puts .npk-old back if NAME is missing.
+ * An output that replaces another keeps its permissions. */
 #ifndef NPK_BASE_OUTPUT_H
 #define NPK_BASE_OUTPUT_H
 
@@ -43,7 +44,8 @@ void npk_output_release(npk_output *out);
 npk_status npk_output_whole(const char *path, bool force, const void *data, size_t size,
                             npk_error *err);
 
-/* Keeps other runs from changing or replacing `dir` until *lock is closed. */
+/* Keeps other runs from changing or replacing `dir` until *lock is closed, and clears up what
+ * killed ones left inside it. */
 npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err);
 
 #endif
