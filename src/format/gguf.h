@@ -7,6 +7,7 @@
 #define NPK_FORMAT_GGUF_H
 
 #include "base/os.h"
+#include "codec/gguf_blocks.h"
 
 typedef enum {
     NPK_GGUF_U8,
@@ -47,9 +48,9 @@ typedef struct {
     uint64_t dims[NPK_GGUF_MAX_RANK]; /* dims[0] is the length of a row; 1 past the rank */
     uint64_t weights;                 /* their product */
 
-    uint32_t type_id;                 /* as in the file */
-    const struct npk_gguf_type *type; /* its row in codec/gguf_blocks.h, or NULL if unknown */
-    const char *type_name;            /* "Q4_K", or "type 99" */
+    uint32_t type_id;                    /* as in the file */
+    const npk_block_type *type;          /* NULL if unknown; PQ2_0 for id 42 in groups of 128 */
+    const char *type_name;               /* "Q4_K", or "type 99" */
     uint32_t block_weights, block_bytes; /* 0 if unknown */
 
     const npk_file *file;
@@ -68,7 +69,12 @@ typedef struct npk_gguf {
     npk_gguf_tensor *tensors; /* in the order of the tables */
     size_t tensor_count;
     npk_index tensors_by_name;
+    npk_list extents;    /* of npk_extents, one for each file */
+    bool q2_0_undecided; /* see NPK_GGUF_ANY_GROUP */
 } npk_gguf;
+
+/* As `q2_0_group`, for a caller that reads no weights: a type 42 that fits both is not refused. */
+enum { NPK_GGUF_ANY_GROUP = -1 };
 
 /* `path` may be any part of a split model. `q2_0_group` is 64 or 128 for a file whose type 42 fits
  * both, and otherwise 0. Every tensor is known to lie inside its file and to overlap no other. */
@@ -77,6 +83,9 @@ npk_status npk_gguf_open(npk_arena *arena, const char *path, int q2_0_group, npk
 
 /* Refuses a file that ends in zeros where weights should be, as an unfinished download does. */
 npk_status npk_gguf_check_tail(const npk_gguf *gguf, npk_error *err);
+
+/* The first digit of "-00002-of-00003" in the name of a part, or NULL. */
+const char *npk_gguf_part_number(const char *path);
 
 /* Both match the whole name, and return NULL if there is none. */
 const npk_gguf_tensor *npk_gguf_find_tensor(const npk_gguf *gguf, const char *name);

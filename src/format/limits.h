@@ -4,7 +4,9 @@
 #define NPK_FORMAT_LIMITS_H
 
 enum {
-    NPK_MAX_HEADER_BYTES = 64 << 20, /* of one model, over all its parts or shards */
+    NPK_MAX_HEADER_BYTES = 64 << 20,  /* of one model, over all its parts or shards */
+    NPK_MAX_METADATA_BYTES = 8 << 20, /* __metadata__, which is held as a tree */
+    NPK_MAX_INDEX_BYTES = 32 << 20,   /* model.safetensors.index.json */
     NPK_MAX_TENSORS = 1 << 18,
     NPK_MAX_RANK = 8,
     NPK_MAX_NAME_BYTES = 1024, /* a tensor's name, a dtype or a metadata key */

@@ -27,6 +27,7 @@ typedef struct npk_safetensors {
     npk_list entries; /* of npk_safetensors_entry, in the order of the headers */
     npk_index by_name;
     const npk_json *metadata; /* the first file's __metadata__, or NULL */
+    npk_list extents;         /* of npk_extents, one for each file */
     uint64_t header_bytes;    /* L, summed over the files */
 } npk_safetensors;
 
@@ -39,6 +40,16 @@ npk_status npk_safetensors_open(npk_arena *arena, const char *path, npk_safetens
  * model.safetensors, or else its only .safetensors file. Every missing shard is named. */
 npk_status npk_safetensors_open_folder(npk_arena *arena, const char *dir, npk_safetensors **set,
                                        npk_error *err);
+
+/* The steps of both: an empty set, or NULL; and one more file, whose names displace earlier ones.
+ */
+npk_safetensors *npk_safetensors_new(npk_arena *arena, const char *path);
+npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, const char *path,
+                                    npk_error *err);
+
+/* Whether a file that starts with these bytes has this framing, sound or not. */
+enum { NPK_SAFETENSORS_HEAD_BYTES = 9 };
+bool npk_safetensors_starts(const uint8_t head[NPK_SAFETENSORS_HEAD_BYTES]);
 
 const npk_safetensors_entry *npk_safetensors_find(const npk_safetensors *set, const char *name);
 

@@ -1,4 +1,4 @@
-/* What a path holds, judged by its bytes and never by its extension. */
+/* What a path holds, judged by its bytes and not by its extension. */
 #ifndef NPK_FORMAT_SNIFF_H
 #define NPK_FORMAT_SNIFF_H
 
@@ -15,8 +15,9 @@ typedef enum {
 
 typedef struct {
     npk_input_kind kind;
-    npk_path file; /* the GGUF, safetensors file, container or graph; "" for a Hugging Face folder */
-    npk_path dir;  /* the folder given, or else the file's, found without following links */
+    npk_path
+        file;     /* the GGUF, safetensors file, container or graph; "" for a Hugging Face folder */
+    npk_path dir; /* the folder given, or else the file's, found without following links */
 } npk_input;
 
 /* A path that does not exist is NPK_ERR_SYSTEM. What we cannot read is refused with a sentence

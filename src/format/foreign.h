@@ -1,0 +1,21 @@
+/* Saying what a file is when it is not what was wanted. */
+#ifndef NPK_FORMAT_FOREIGN_H
+#define NPK_FORMAT_FOREIGN_H
+
+#include "base/os.h"
+
+/* Always fails. Recognises LFS pointers, error pages, archives and the like by their first bytes;
+ * of anything else it says that it is not `expected`, as in "a GGUF". */
+npk_status npk_refuse_foreign(const npk_file *file, const char *expected, npk_error *err);
+
+/* In any case of letters; a hidden file, such as the "._" twin that macOS leaves, has none. */
+bool npk_has_extension(const char *name, const char *extension);
+
+/* A name from a file, fit for a message: quoted, escaped, and cut short if it is very long. */
+typedef struct {
+    char text[256];
+} npk_quoted_name;
+
+npk_quoted_name npk_quoted(const char *name);
+
+#endif
