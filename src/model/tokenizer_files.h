@@ -1,4 +1,5 @@
-/* The tokenizer files of a model directory: built from a GGUF's metadata, or taken from a folder. */
+/* The tokenizer files of a model directory: built from a GGUF's metadata, or taken from a folder.
+ */
 #ifndef NPK_MODEL_TOKENIZER_FILES_H
 #define NPK_MODEL_TOKENIZER_FILES_H
 
