@@ -15,9 +15,10 @@ typedef struct {
 static npk_status pass_span(npk_json_scanner *scanner, npk_json_span *span, npk_error *err)
 {
     char open = npk_json_peek(scanner) == '{' ? '{' : '[';
-    *span = (npk_json_span){*scanner, 0};
+    *span = (npk_json_span){*scanner, 0, 0};
     for (bool more;; span->count++) {
         NPK_TRY(npk_json_step(scanner, open, span->count == 0, NULL, &more, err));
+        span->bytes = (size_t)(scanner->at - span->scanner.at);
         if (!more)
             return NPK_OK;
         NPK_TRY(npk_json_skip(scanner, NULL, err));

@@ -9,7 +9,7 @@ enum { NPK_MAX_TOKENIZER_BYTES = 96 << 20, NPK_MAX_TOKENS = 1 << 21 };
 
 typedef struct {
     npk_json_scanner scanner; /* stands before the opening bracket */
-    size_t count;
+    size_t count, bytes;      /* its items, and the length of its text */
 } npk_json_span;
 
 typedef struct {
