@@ -3,6 +3,7 @@
 #ifndef NPK_HOST_TEXT_STEPS_H
 #define NPK_HOST_TEXT_STEPS_H
 
+#include "base/collections.h"
 #include "host/bpe.h"
 
 /* Reads a "normalizer" or a "pre_tokenizer", which may be absent, into `steps`. */
