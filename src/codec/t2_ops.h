@@ -1,0 +1,51 @@
+/* The inner loops of the ternary codecs, as one table for each instruction set. */
+#ifndef NPK_CODEC_T2_OPS_H
+#define NPK_CODEC_T2_OPS_H
+
+#include "codec/image.h"
+
+typedef struct {
+    uint64_t (*count_reserved)(const uint8_t *codes, size_t size);
+    /* The 32 code bytes of a group to 128 floats, or to 128 bytes of code + 1. */
+    void (*group_to_floats)(const uint8_t *codes, uint16_t scale, float *out);
+    void (*group_to_bytes)(const uint8_t *codes, uint8_t *out);
+} npk_t2_ops;
+
+/* Decodes `groups` groups of a source row into row `row` of a band. */
+typedef void (*npk_row_decoder)(const uint8_t *source, uint32_t groups, uint8_t *band,
+                                uint32_t row);
+
+/* Each works on one tile. Codes and scales are handled apart, since only scales depend on the
+ * rest of their row. Arrays of two are for t2s v1 and v2. */
+typedef struct {
+    void (*t2_to_t2s[2])(const uint8_t *t2, uint8_t *t2s);
+    void (*t2s_to_t2[2])(const uint8_t *t2s, uint8_t *t2);
+    void (*t2s_to_int4[2])(const uint8_t *t2s, uint8_t *int4);
+    bool (*int4_to_t2s2)(const uint8_t *int4, uint8_t *t2s); /* false if a code is not ternary */
+
+    /* t2's 64 scales to t2s's 64 multipliers and back: a product with factors[row], which is a
+     * power of two. Both add each |multiplier| to sums[row]. The way back may be inexact. */
+    void (*to_multipliers)(const uint8_t *scales, const float *factors, uint8_t *multipliers,
+                           uint32_t *sums);
+    bool (*to_scales)(const uint8_t *multipliers, const float *factors, uint8_t *scales,
+                      uint32_t *sums);
+
+    /* NULL in plain C. Copies an aligned tile past the cache, and prefetches the t2 tile that
+     * lies `ahead` bytes after `source`, if there is one. A series ends with `fence`. */
+    void (*store_uncached)(uint8_t *to, const uint8_t *from, size_t size, const uint8_t *source,
+                           size_t ahead);
+    void (*fence)(void);
+} npk_image_ops;
+
+extern const npk_t2_ops npk_t2_ops_avx2;
+extern const npk_image_ops npk_image_ops_avx2;
+
+const npk_image_ops *npk_image_ops_for(npk_cpu cpu);
+
+void npk_decode_ptq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+void npk_decode_tq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+void npk_decode_tq2_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+void npk_decode_q1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+void npk_decode_i2_s_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+
+#endif

@@ -1,0 +1,273 @@
+/* A quarter of a tile, 16 rows by 128 k, fills 16 vectors. Every reordering between t2 and t2s is
+ * a transpose of their bytes and two rounds of field swaps, each of which undoes itself. */
+#include <immintrin.h>
+
+#include "codec/t2_ops.h"
+
+#define INLINE   static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+enum { QUARTER_BYTES = 512, BLOCKS = 32, BLOCK_BYTES = 64 };
+
+INLINE __m256i load(const uint8_t *from)
+{
+    return _mm256_loadu_si256((const __m256i *)from);
+}
+
+INLINE void store(uint8_t *to, __m256i value)
+{
+    _mm256_storeu_si256((__m256i *)to, value);
+}
+
+/* Between vectors i and i + step, exchanges the odd fields of one with the even of the other. */
+INLINE void swap_fields(__m256i v[16], int step, int bits)
+{
+    const __m256i even = _mm256_set1_epi8(bits == 2 ? 0x33 : 0x0F);
+    UNROLLED
+    for (int i = 0; i < 16; i++) {
+        if (i & step)
+            continue;
+        __m256i delta = _mm256_xor_si256(_mm256_srli_epi16(v[i], bits), v[i + step]);
+        delta = _mm256_and_si256(delta, even);
+        v[i] = _mm256_xor_si256(v[i], _mm256_slli_epi16(delta, bits));
+        v[i + step] = _mm256_xor_si256(v[i + step], delta);
+    }
+}
+
+/* In each half, byte j of vector i becomes byte i of vector j. */
+INLINE void transpose_bytes(__m256i v[16])
+{
+    UNROLLED
+    for (int step = 8; step; step /= 2) {
+        UNROLLED
+        for (int i = 0; i < 16; i++) {
+            if (i & step)
+                continue;
+            __m256i low = _mm256_unpacklo_epi8(v[i], v[i + step]);
+            v[i + step] = _mm256_unpackhi_epi8(v[i], v[i + step]);
+            v[i] = low;
+        }
+    }
+}
+
+/* The row that vector i holds: the order is that of the bytes in 16 bytes of t2s. */
+INLINE size_t t2_offset(bool v2, size_t quarter, size_t i)
+{
+    size_t row = v2 ? i % 8 * 2 + i / 8 : i % 4 * 4 + i / 4;
+    return (quarter / 2 * 16 + row) * NPK_T2_ROW_BYTES + quarter % 2 * NPK_T2_GROUP_BYTES;
+}
+
+/* Where the low half of vector i lies in t2s; its high half lies four blocks further on. */
+INLINE size_t t2s_offset(bool v2, size_t quarter, size_t i)
+{
+    size_t part = v2 ? i % 2 * 2 + i / 2 % 2 : i % 4;
+    return quarter * QUARTER_BYTES + i / 4 * BLOCK_BYTES + part * 16;
+}
+
+INLINE void t2_to_t2s(bool v2, const uint8_t *t2, uint8_t *t2s)
+{
+    for (size_t quarter = 0; quarter < 4; quarter++) {
+        __m256i v[16];
+        UNROLLED
+        for (size_t i = 0; i < 16; i++)
+            v[i] = load(t2 + t2_offset(v2, quarter, i));
+        swap_fields(v, v2 ? 8 : 4, 2);
+        if (!v2)
+            swap_fields(v, 8, 4);
+        transpose_bytes(v);
+        if (v2)
+            swap_fields(v, 2, 4);
+        UNROLLED
+        for (size_t i = 0; i < 16; i++) {
+            uint8_t *low = t2s + t2s_offset(v2, quarter, i);
+            _mm256_storeu2_m128i((__m128i *)(low + 4 * BLOCK_BYTES), (__m128i *)low, v[i]);
+        }
+    }
+}
+
+INLINE void t2s_to_t2(bool v2, const uint8_t *t2s, uint8_t *t2)
+{
+    for (size_t quarter = 0; quarter < 4; quarter++) {
+        __m256i v[16];
+        UNROLLED
+        for (size_t i = 0; i < 16; i++) {
+            const uint8_t *low = t2s + t2s_offset(v2, quarter, i);
+            v[i] =
+                _mm256_loadu2_m128i((const __m128i *)(low + 4 * BLOCK_BYTES), (const __m128i *)low);
+        }
+        if (v2)
+            swap_fields(v, 2, 4);
+        transpose_bytes(v);
+        if (!v2)
+            swap_fields(v, 8, 4);
+        swap_fields(v, v2 ? 8 : 4, 2);
+        UNROLLED
+        for (size_t i = 0; i < 16; i++)
+            store(t2 + t2_offset(v2, quarter, i), v[i]);
+    }
+}
+
+static void t2_to_v1(const uint8_t *t2, uint8_t *t2s)
+{
+    t2_to_t2s(false, t2, t2s);
+}
+
+static void t2_to_v2(const uint8_t *t2, uint8_t *t2s)
+{
+    t2_to_t2s(true, t2, t2s);
+}
+
+static void v1_to_t2(const uint8_t *t2s, uint8_t *t2)
+{
+    t2s_to_t2(false, t2s, t2);
+}
+
+static void v2_to_t2(const uint8_t *t2s, uint8_t *t2)
+{
+    t2s_to_t2(true, t2s, t2);
+}
+
+/* Where pb16i has the block that t2s has at byte `at`. */
+INLINE size_t int4_block(size_t at)
+{
+    size_t block = at / BLOCK_BYTES;
+    return (block % 16 * 2 + block / 16) * 2 * BLOCK_BYTES;
+}
+
+/* Looks up the nibble at bit `shift` of each byte in a table of 16 bytes. */
+INLINE __m256i look_up(__m128i table, __m256i bytes, int shift)
+{
+    __m256i nibbles = _mm256_and_si256(_mm256_srli_epi16(bytes, shift), _mm256_set1_epi8(0x0F));
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), nibbles);
+}
+
+/* Two lanes as two int4. */
+INLINE __m256i widen(__m256i lanes, int shift)
+{
+    return look_up(_mm_set_epi64x(0x2221202F1211101F, 0x0201000FF2F1F0FF), lanes, shift);
+}
+
+static void v1_to_int4(const uint8_t *t2s, uint8_t *int4)
+{
+    for (size_t at = 0; at < NPK_T2_CODE_BYTES; at += 32) {
+        __m256i lanes = _mm256_permute4x64_epi64(load(t2s + at), 0xD8);
+        __m256i low = widen(lanes, 0), high = widen(lanes, 4);
+        uint8_t *to = int4 + int4_block(at) + 2 * (at % BLOCK_BYTES);
+        store(to, _mm256_unpacklo_epi8(low, high));
+        store(to + 32, _mm256_unpackhi_epi8(low, high));
+    }
+}
+
+static void v2_to_int4(const uint8_t *t2s, uint8_t *int4)
+{
+    for (size_t at = 0; at < NPK_T2_CODE_BYTES; at += 32) {
+        __m256i lanes = load(t2s + at);
+        uint8_t *to = int4 + int4_block(at) + at % BLOCK_BYTES;
+        store(to, widen(lanes, 0));
+        store(to + BLOCK_BYTES, widen(lanes, 4));
+    }
+}
+
+/* Two int4 as two lanes; a code that is not ternary becomes the reserved lane. */
+INLINE __m256i narrow(__m256i codes)
+{
+    const __m128i lanes = _mm_setr_epi8(1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 0);
+    return _mm256_or_si256(look_up(lanes, codes, 0), look_up(_mm_slli_epi16(lanes, 2), codes, 4));
+}
+
+static bool int4_to_v2(const uint8_t *int4, uint8_t *t2s)
+{
+    __m256i both_bits = _mm256_setzero_si256();
+    for (size_t at = 0; at < NPK_T2_CODE_BYTES; at += 32) {
+        const uint8_t *from = int4 + int4_block(at) + at % BLOCK_BYTES;
+        __m256i lanes = _mm256_or_si256(narrow(load(from)),
+                                        _mm256_slli_epi16(narrow(load(from + BLOCK_BYTES)), 4));
+        both_bits =
+            _mm256_or_si256(both_bits, _mm256_and_si256(lanes, _mm256_srli_epi16(lanes, 1)));
+        store(t2s + at, lanes);
+    }
+    return _mm256_testz_si256(both_bits, _mm256_set1_epi8(0x55));
+}
+
+INLINE void add_magnitudes(uint32_t *sums, __m256i first, __m256i second)
+{
+    __m256i both = _mm256_add_epi32(_mm256_abs_epi32(first), _mm256_abs_epi32(second));
+    store((uint8_t *)sums, _mm256_add_epi32(load((const uint8_t *)sums), both));
+}
+
+/* Of eight rows' multipliers for the first group; those for the second lie 32 bytes on. */
+INLINE size_t multiplier_offset(size_t row)
+{
+    return row / 16 * 64 + row % 16 * 2;
+}
+
+static void to_multipliers(const uint8_t *scales, const float *factors, uint8_t *multipliers,
+                           uint32_t *sums)
+{
+    const __m256i by_group = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    UNROLLED
+    for (size_t row = 0; row < NPK_T2_ROWS; row += 8) {
+        __m256i halves = _mm256_shuffle_epi8(load(scales + 4 * row), by_group);
+        halves = _mm256_permute4x64_epi64(halves, 0xD8);
+        __m256 factor = _mm256_loadu_ps(factors + row);
+        __m256 d0 = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+        __m256 d1 = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+        __m256i first = _mm256_cvttps_epi32(_mm256_mul_ps(d0, factor));
+        __m256i second = _mm256_cvttps_epi32(_mm256_mul_ps(d1, factor));
+        add_magnitudes(sums + row, first, second);
+        uint8_t *to = multipliers + multiplier_offset(row);
+        _mm256_storeu2_m128i((__m128i *)(to + 32), (__m128i *)to,
+                             _mm256_permute4x64_epi64(_mm256_packs_epi32(first, second), 0xD8));
+    }
+}
+
+static bool to_scales(const uint8_t *multipliers, const float *factors, uint8_t *scales,
+                      uint32_t *sums)
+{
+    int inexact = 0;
+    for (size_t row = 0; row < NPK_T2_ROWS; row += 8) {
+        __m256i whole[2];
+        __m128i half[2];
+        for (size_t group = 0; group < 2; group++) {
+            const uint8_t *from = multipliers + multiplier_offset(row) + 32 * group;
+            whole[group] = _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)from));
+            __m256 d =
+                _mm256_mul_ps(_mm256_cvtepi32_ps(whole[group]), _mm256_loadu_ps(factors + row));
+            half[group] = _mm256_cvtps_ph(d, _MM_FROUND_TO_NEAREST_INT);
+            inexact |=
+                _mm256_movemask_ps(_mm256_cmp_ps(_mm256_cvtph_ps(half[group]), d, _CMP_NEQ_UQ));
+        }
+        add_magnitudes(sums + row, whole[0], whole[1]);
+        store(scales + 4 * row, _mm256_setr_m128i(_mm_unpacklo_epi16(half[0], half[1]),
+                                                  _mm_unpackhi_epi16(half[0], half[1])));
+    }
+    return !inexact;
+}
+
+static void store_uncached(uint8_t *to, const uint8_t *from, size_t size, const uint8_t *source,
+                           size_t ahead)
+{
+    for (size_t at = 0; at < size; at += 64) {
+        if (at < NPK_T2_TILE_BYTES) /* as an integer, since it may lie outside any object */
+            __builtin_prefetch((const void *)((uintptr_t)source + ahead + at), 0, 2);
+        _mm256_stream_si256((__m256i *)(to + at), load(from + at));
+        _mm256_stream_si256((__m256i *)(to + at + 32), load(from + at + 32));
+    }
+}
+
+static void fence(void)
+{
+    _mm_sfence();
+}
+
+const npk_image_ops npk_image_ops_avx2 = {
+    .t2_to_t2s = {t2_to_v1, t2_to_v2},
+    .t2s_to_t2 = {v1_to_t2, v2_to_t2},
+    .t2s_to_int4 = {v1_to_int4, v2_to_int4},
+    .int4_to_t2s2 = int4_to_v2,
+    .to_multipliers = to_multipliers,
+    .to_scales = to_scales,
+    .store_uncached = store_uncached,
+    .fence = fence,
+};
