@@ -82,7 +82,8 @@ typedef struct {
 /* The two ways to write a band. Both fill what the rows (there may be none) and columns leave
  * of it with zero bytes, and return false if a parameter is not finite as stored. */
 
-/* Keeps the codes, which must fit. */
+/* Keeps the codes, which must fit. The one exception is a q4_k tile in which a row has zeros of
+ * both signs: that tile is requantised. */
 bool npk_band_encode(npk_cpu cpu, const npk_band *band, const npk_groups *from, void *chunks,
                      npk_loss *loss);
 
@@ -122,8 +123,8 @@ void npk_int8_table_decode(npk_cpu cpu, const void *codes, const void *scales, s
 typedef struct {
     uint64_t chunks;
     uint64_t nonfinite; /* a parameter is NaN or infinite */
-    /* For kinds with NPK_PLANES_BF16, and q8h: */
-    uint64_t blank;           /* both planes are all zero; counted under nothing below */
+    uint64_t blank;     /* all parameters are 0, or no other kind has this width */
+    /* Of the others, read as a plane of scales and one of zeros: */
     uint64_t like_q8h;        /* the scales come twice, and the last 512 bytes are zero */
     uint64_t equal_planes;    /* each zero equals its scale */
     uint64_t without_zeros;   /* each zero is 0 */
@@ -135,7 +136,7 @@ void npk_survey_add(npk_survey *survey, const npk_chunk_kind *kind, const void *
                     size_t count);
 
 typedef enum {
-    NPK_LOOKS_UNCLEAR,  /* blank, of another width, or without zeros and negative scales */
+    NPK_LOOKS_UNCLEAR,  /* blank, or with neither zeros nor negative scales */
     NPK_LOOKS_UNSIGNED, /* q4_1, in either order */
     NPK_LOOKS_SIGNED,   /* q4_0s, in either order */
     NPK_LOOKS_Q8H,

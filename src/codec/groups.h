@@ -5,6 +5,7 @@
 #ifndef NPK_CODEC_GROUPS_H
 #define NPK_CODEC_GROUPS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,12 @@ typedef enum {
     NPK_CODES_S8,    /* int8; w = code * scale, and zero = 0 */
     NPK_CODES_MXFP4, /* E2M1 nibbles; `scale` holds the exponent byte as a number, zero = 0 */
 } npk_codes;
+
+/* Whether a weight is a whole multiple of its scale, of either sign. */
+static inline bool npk_codes_are_signed(npk_codes codes)
+{
+    return codes == NPK_CODES_S4 || codes == NPK_CODES_S8;
+}
 
 /* Up to a band of rows. The arrays are the caller's, and row-major. */
 typedef struct {

@@ -1,0 +1,81 @@
+/* A chunk unpacked: the one form between every kind's bytes and groups or floats.
+ *
+ * Like a chunk, it runs down the rows first, so a vector holds one column of several rows. */
+#ifndef NPK_CODEC_CHUNK_TILE_H
+#define NPK_CODEC_CHUNK_TILE_H
+
+#include "codec/chunks.h"
+#include "codec/float_ops.h"
+
+enum {
+    NPK_CHUNK_ROWS = NPK_BAND_ROWS,
+    NPK_CHUNK_COLS = 256,
+    NPK_CHUNK_GROUPS = NPK_CHUNK_COLS / NPK_GROUP,
+    NPK_CHUNK_FACTORS_AT = 4608, /* in q4_k */
+    NPK_CHUNK_BIAS_AT = 128,     /* in mxfp4 */
+};
+
+/* A parameter of each group. */
+typedef struct {
+    float at[NPK_CHUNK_GROUPS][NPK_CHUNK_ROWS];
+} npk_plane;
+
+/* w = code * scale + zero, with int8 codes; in mxfp4, w = npk_e2m1_doubled[code] * scale. */
+typedef struct {
+    _Alignas(32) uint8_t codes[NPK_CHUNK_COLS][NPK_CHUNK_ROWS];
+    npk_plane scale, zero;
+    float scale_factor[NPK_CHUNK_ROWS], zero_factor[NPK_CHUNK_ROWS]; /* when writing q4_k */
+} npk_chunk_tile;
+
+/* Both touch only the kind's own rows and columns. The parameters to be stored have been through
+ * npk_chunk_round. Loading gives a kind without zeros -0, which changes no sum. */
+void npk_chunk_load(const npk_chunk_kind *kind, const uint8_t *chunk, npk_chunk_tile *tile);
+void npk_chunk_load_planes(const npk_chunk_kind *kind, const uint8_t *chunk, npk_chunk_tile *tile);
+void npk_chunk_store(const npk_chunk_kind *kind, const npk_chunk_tile *tile, uint8_t *chunk);
+
+/* Moves the parameters to values that the kind can store; false if one is not finite. With
+ * `refactor`, q4_k first looks for factors that give them exactly. */
+bool npk_chunk_round(const npk_chunk_kind *kind, bool refactor, npk_chunk_tile *tile);
+
+/* The q4_k step of that: finds a factor for each row and leaves the plane byte multiples of it. */
+void npk_chunk_factor(bool refactor, npk_plane *plane, float factors[NPK_CHUNK_ROWS]);
+
+bool npk_chunk_planes_are_finite(const npk_chunk_kind *kind, const npk_chunk_tile *tile);
+
+/* Floats for one tile, or for its top left corner. */
+typedef struct {
+    const float *first;
+    size_t stride; /* in floats */
+    uint32_t rows, groups;
+} npk_chunk_floats;
+
+/* Sums of squares by row, so that their order does not depend on the width of a vector. */
+typedef struct {
+    double error[NPK_CHUNK_ROWS], norm[NPK_CHUNK_ROWS];
+} npk_row_loss;
+
+/* Fills the tile, padding included; false if a parameter is not finite. */
+bool npk_chunk_requantise_c(const npk_chunk_kind *kind, npk_requant method,
+                            const npk_chunk_floats *from, npk_chunk_tile *tile, npk_row_loss *loss);
+bool npk_chunk_requantise_avx2(const npk_chunk_kind *kind, npk_requant method,
+                               const npk_chunk_floats *from, npk_chunk_tile *tile,
+                               npk_row_loss *loss);
+
+/* 32 rows of 32 bytes become 32 columns. */
+void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride);
+void npk_transpose_codes_avx2(const uint8_t *from, size_t from_stride, uint8_t *to,
+                              size_t to_stride);
+
+/* Over one group of each row of a tile: the sums of the int8 codes and of their squares. */
+typedef struct {
+    int32_t codes[NPK_CHUNK_ROWS], squares[NPK_CHUNK_ROWS];
+} npk_code_sums;
+
+void npk_sum_codes_c(const uint8_t *columns, npk_code_sums *sums);
+void npk_sum_codes_avx2(const uint8_t *columns, npk_code_sums *sums);
+
+/* One group to int8 codes, as an int8 table has them. Returns the scale. */
+float npk_group_to_int8_c(const float *from, float least_scale, uint8_t *codes);
+float npk_group_to_int8_avx2(const float *from, float least_scale, uint8_t *codes);
+
+#endif

@@ -1,0 +1,9 @@
+#include "codec/lanes.h"
+
+#include "codec/requant_tile.h"
+
+bool npk_chunk_requantise_c(const npk_chunk_kind *kind, npk_requant method,
+                            const npk_chunk_floats *from, npk_chunk_tile *tile, npk_row_loss *loss)
+{
+    return requantise_tile(kind, method, from, tile, loss);
+}

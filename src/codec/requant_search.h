@@ -1,0 +1,267 @@
+/* Choosing the parameters of a group. Written on lanes, one row of a tile to a lane; include
+ * codec/lanes.h or a vector twin of it first. */
+#ifndef NPK_CODEC_REQUANT_SEARCH_H
+#define NPK_CODEC_REQUANT_SEARCH_H
+
+#include <float.h>
+
+#include "base/checked.h"
+#include "codec/chunk_tile.h"
+
+/* The levels of a group: code * scale + zero. */
+typedef struct {
+    lanes scale, zero;
+} grid;
+
+typedef struct {
+    float low, high;
+} code_range;
+
+/* A group's weights. Searches measure them from `origin` in units of about one step, so that
+ * float sums neither cancel nor overflow, however large or small the weights are. */
+typedef struct {
+    lanes at[NPK_GROUP];
+    lanes origin, per_unit;
+} measured;
+
+/* The best so far, and its squared error in those units. */
+typedef struct {
+    grid best;
+    lanes error;
+} contest;
+
+static inline lanes lanes_clamp(lanes value, float low, float high)
+{
+    return lanes_min(lanes_max(value, lanes_of(low)), lanes_of(high));
+}
+
+static inline lanes nearest_code(lanes steps, code_range codes)
+{
+    return lanes_nearest(lanes_clamp(steps, codes.low, codes.high));
+}
+
+/* 0 where the inverse would not be finite. */
+static inline lanes inverse_of(lanes value)
+{
+    lanes_mask tiny = lanes_less(lanes_abs(value), lanes_of(FLT_MIN));
+    return lanes_pick(tiny, lanes_of(0), 1.0f / value);
+}
+
+static inline void find_extremes(const lanes *weights, lanes *least, lanes *most)
+{
+    lanes low[2] = {weights[0], weights[1]}, high[2] = {weights[0], weights[1]};
+    for (size_t c = 2; c < NPK_GROUP; c++) {
+        low[c % 2] = lanes_min(low[c % 2], weights[c]);
+        high[c % 2] = lanes_max(high[c % 2], weights[c]);
+    }
+    *least = lanes_min(low[0], low[1]);
+    *most = lanes_max(high[0], high[1]);
+}
+
+static inline void measure(const lanes *weights, lanes origin, lanes unit, measured *group)
+{
+    group->origin = origin;
+    group->per_unit = inverse_of(unit);
+    for (size_t c = 0; c < NPK_GROUP; c++)
+        group->at[c] = (weights[c] - origin) * group->per_unit;
+}
+
+static inline lanes error_of(const measured *group, grid levels, code_range codes)
+{
+    lanes step = levels.scale * group->per_unit, per_step = inverse_of(step);
+    lanes first = (levels.zero - group->origin) * group->per_unit;
+    lanes sum[2] = {lanes_of(0), lanes_of(0)};
+    for (size_t c = 0; c < NPK_GROUP; c++) {
+        lanes above = group->at[c] - first;
+        lanes miss = above - step * nearest_code(above * per_step, codes);
+        sum[c % 2] += miss * miss;
+    }
+    return sum[0] + sum[1];
+}
+
+/* The earlier one wins a tie, and a NaN never wins. */
+static inline void enter(contest *state, grid levels, lanes error)
+{
+    lanes_mask better = lanes_less(error, state->error);
+    state->best.scale = lanes_pick(better, levels.scale, state->best.scale);
+    state->best.zero = lanes_pick(better, levels.zero, state->best.zero);
+    state->error = lanes_min(error, state->error);
+}
+
+/* Unsigned 4-bit codes ------------------------------------------------------------------------ */
+
+static const code_range nibble_codes = {0, 15};
+
+/* Where trial grids start and end, in steps inside the group's extremes. These six were picked
+ * from a lattice of 0.1 for the least error together, on normal and heavy-tailed weights. */
+static const float insets[][2] = {{-0.2f, 0.4f}, {0.5f, -0.1f}, {0.1f, 0.3f},
+                                  {0.3f, 0.1f},  {0.2f, -0.6f}, {-0.1f, -0.1f}};
+
+/* Takes the codes that each trial grid gives, and fits a line through them by least squares.
+ * `group` runs from -7.5 to 7.5. Returns the best slope, and as `zero` the mean of its codes. */
+static inline grid fit_lines(const measured *group, lanes sum)
+{
+    contest state = {{lanes_of(1), lanes_of(7.5f)}, lanes_of(0)};
+    for (size_t i = 0; i < NPK_COUNT(insets); i++) {
+        float per_step = 15 / (15 - insets[i][0] - insets[i][1]);
+        float middle = (7.5f - insets[i][0]) * per_step;
+        lanes codes = lanes_of(0), squared = lanes_of(0), products = lanes_of(0);
+        for (size_t c = 0; c < NPK_GROUP; c++) {
+            lanes code = nearest_code(group->at[c] * per_step + middle, nibble_codes);
+            codes += code;
+            squared += code * code;
+            products += code * group->at[c];
+        }
+        lanes mean = codes / (float)NPK_GROUP, covariance = products - mean * sum;
+        lanes slope = covariance / (squared - mean * codes);
+        /* The error, but for a term that is the same for every line. */
+        enter(&state, (grid){slope, mean}, -(slope * covariance));
+    }
+    return state.best;
+}
+
+static inline lanes as_stored(const npk_chunk_kind *kind, lanes parameter)
+{
+    return kind->planes == NPK_PLANES_BF16 ? lanes_to_bf16(parameter) : parameter;
+}
+
+/* The fitted grid has to beat min-max as stored, which also keeps weights that are on a grid. */
+static inline grid choose_unsigned(const npk_chunk_kind *kind, npk_requant method,
+                                   const lanes *weights)
+{
+    lanes least, most;
+    find_extremes(weights, &least, &most);
+    lanes highest_zero = lanes_of(kind->planes == NPK_PLANES_FACTORED ? 0 : FLT_MAX);
+    least = lanes_min(least, highest_zero);
+    lanes unit = (most - least) / 15.0f;
+    grid minmax = {as_stored(kind, unit), as_stored(kind, least)};
+    if (method == NPK_REQUANT_MINMAX)
+        return minmax;
+
+    measured group;
+    measure(weights, least + 7.5f * unit, unit, &group);
+    lanes sum = lanes_of(0);
+    for (size_t c = 0; c < NPK_GROUP; c++)
+        sum += group.at[c];
+
+    /* The zero is fitted after the scale is rounded, and so makes up for it. */
+    grid line = fit_lines(&group, sum), fitted;
+    fitted.scale = as_stored(kind, line.scale * unit);
+    lanes mean = group.origin + sum / (float)NPK_GROUP * unit;
+    fitted.zero = as_stored(kind, lanes_min(mean - fitted.scale * line.zero, highest_zero));
+
+    contest state = {minmax, error_of(&group, minmax, nibble_codes)};
+    enter(&state, fitted, error_of(&group, fitted, nibble_codes));
+    return state.best;
+}
+
+/* In q4_k, the scales beside a large one become small multiples, and coarse. Tries the multiples
+ * on either side of `levels`, each with the zero that keeps the grid centred as `wanted` is. */
+static inline grid refine_multiples(const lanes *weights, grid wanted, grid levels, grid factors)
+{
+    measured group;
+    measure(weights, wanted.zero, wanted.scale, &group);
+    contest state = {levels, error_of(&group, levels, nibble_codes)};
+    const code_range multiples = {0, 255};
+    grid per_factor = {inverse_of(factors.scale), inverse_of(factors.zero)};
+    for (int side = -1; side <= 1; side += 2) {
+        grid trial;
+        lanes multiple = wanted.scale * per_factor.scale + 0.5f * (float)side;
+        trial.scale = factors.scale * nearest_code(multiple, multiples);
+        lanes zero = wanted.zero + 7.5f * (wanted.scale - trial.scale);
+        trial.zero = factors.zero * nearest_code(zero * per_factor.zero, multiples);
+        enter(&state, trial, error_of(&group, trial, nibble_codes));
+    }
+    return state.best;
+}
+
+/* Signed codes -------------------------------------------------------------------------------- */
+
+/* The codes that a group's extreme weight is tried at; min-max takes the first. For 4 bits, -7
+ * is what keeps ternary weights; for 8, the steps reach each bf16 scale in turn. */
+static const float s4_reaches[] = {-8, -7, -8.5f, -8.2f, -7.7f, -8.7f, -7.3f, 7};
+static const float s8_reaches[] = {127, 127.4f, 126.5f, 126, 125.5f, 125, 124.5f, 124};
+
+static inline code_range codes_of(const npk_chunk_kind *kind)
+{
+    if (kind->codes == NPK_CODES_S8)
+        return (code_range){-127, 127};
+    return kind->codes == NPK_CODES_S4 ? (code_range){-8, 7} : nibble_codes;
+}
+
+static inline grid choose_signed(const npk_chunk_kind *kind, npk_requant method,
+                                 const lanes *weights)
+{
+    lanes least, most, none = lanes_of(0);
+    find_extremes(weights, &least, &most);
+    lanes extreme = lanes_pick(lanes_less(most, -least), least, most);
+    const float *reaches = kind->codes == NPK_CODES_S4 ? s4_reaches : s8_reaches;
+    if (kind->codes == NPK_CODES_S8)
+        extreme = lanes_abs(extreme);
+    grid minmax = {lanes_to_bf16(extreme / reaches[0]), none};
+    if (method == NPK_REQUANT_MINMAX)
+        return minmax;
+
+    measured group;
+    measure(weights, none, minmax.scale, &group);
+    code_range codes = codes_of(kind);
+    contest state = {minmax, error_of(&group, minmax, codes)};
+    for (size_t i = 1; i < NPK_COUNT(s4_reaches); i++) {
+        grid trial = {lanes_to_bf16(extreme / reaches[i]), none};
+        enter(&state, trial, error_of(&group, trial, codes));
+    }
+
+    lanes per_step = inverse_of(state.best.scale * group.per_unit), squared = none, products = none;
+    for (size_t c = 0; c < NPK_GROUP; c++) {
+        lanes code = nearest_code(group.at[c] * per_step, codes);
+        squared += code * code;
+        products += code * group.at[c];
+    }
+    grid fitted = {lanes_to_bf16(products * inverse_of(squared) * minmax.scale), none};
+    enter(&state, fitted, error_of(&group, fitted, codes));
+    return state.best;
+}
+
+/* MXFP4, in doubled values: 0 1 2 3 4 6 8 12 -------------------------------------------------- */
+
+/* The levels lie on three lines, of steps 1, 2 and 4, so a code is the least of three roundings
+ * and a value the greatest of three products. */
+static inline lanes e2m1_code(lanes magnitude)
+{
+    magnitude = lanes_clamp(magnitude, 0, 12);
+    lanes coarse =
+        lanes_min(lanes_nearest(magnitude * 0.5f) + 2.0f, lanes_nearest(magnitude * 0.25f) + 4.0f);
+    return lanes_min(lanes_nearest(magnitude), coarse);
+}
+
+static inline lanes e2m1_value(lanes code)
+{
+    return lanes_max(code, lanes_max(2.0f * code - 4.0f, 4.0f * code - 16.0f));
+}
+
+/* Min-max is the rule of the MX specification, which may clip the extreme by a quarter. */
+static inline grid choose_mxfp4(npk_requant method, const lanes *weights)
+{
+    lanes least, most, none = lanes_of(0);
+    find_extremes(weights, &least, &most);
+    lanes unit = lanes_max(lanes_binade(lanes_max(most, -least)) / 8.0f, lanes_of(2 * FLT_MIN));
+    contest state = {{unit, none}, lanes_of(FLT_MAX)};
+    if (method == NPK_REQUANT_MINMAX)
+        return state.best;
+
+    measured group;
+    measure(weights, none, unit, &group);
+    static const float steps[] = {1, 2, 0.5f};
+    for (size_t i = 0; i < NPK_COUNT(steps); i++) {
+        lanes error = none;
+        for (size_t c = 0; c < NPK_GROUP; c++) {
+            lanes magnitude = lanes_abs(group.at[c]) * (1 / steps[i]);
+            lanes miss = magnitude - e2m1_value(e2m1_code(magnitude));
+            error += miss * miss;
+        }
+        enter(&state, (grid){unit * steps[i], none}, error * (steps[i] * steps[i]));
+    }
+    return state.best;
+}
+
+#endif
