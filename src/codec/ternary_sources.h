@@ -28,6 +28,8 @@ typedef struct {
 
 extern const npk_ternary_type npk_ternary_types[NPK_TERNARY_TYPES];
 
+#define NPK_TERNARY_OPTIONS "ptq1_0, pq2_0, q2_0, q2_0_g128, q1_0, tq1_0, tq2_0, i2_s"
+
 /* Both return NULL for any other type. `block_weights` tells the two Q2_0s apart. */
 const npk_ternary_type *npk_ternary_find(uint32_t gguf_id, uint32_t block_weights);
 const npk_ternary_type *npk_ternary_named(const char *option);
