@@ -46,3 +46,12 @@ void npk_unrotate(npk_cpu cpu, float *x, const float *signs, size_t count, size_
 {
     transform(cpu, x, count, block, NULL, signs);
 }
+
+npk_status npk_check_hadamard_block(size_t block, size_t count, npk_error *err)
+{
+    if (npk_is_hadamard_block(block, count))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_USAGE,
+                    "the Hadamard block is %zu; expected a power of two that divides %zu", block,
+                    count);
+}

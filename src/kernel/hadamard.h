@@ -16,6 +16,9 @@ static inline bool npk_is_hadamard_block(size_t block, size_t count)
     return block && !(block & (block - 1)) && count % block == 0;
 }
 
+/* The same test, failing as wrong usage. */
+npk_status npk_check_hadamard_block(size_t block, size_t count, npk_error *err);
+
 /* One block of at least NPK_HADAMARD_AVX2_MIN: x = after * (H'(before * x) * norm), where H' is
  * H without its norm. `before` and `after` may be NULL. */
 enum { NPK_HADAMARD_AVX2_MIN = 128 };

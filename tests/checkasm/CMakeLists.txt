@@ -4,3 +4,24 @@ add_executable(checkasm ${checks})
 target_link_libraries(checkasm PRIVATE test_support)
 add_test(NAME checkasm COMMAND checkasm)
 set_tests_properties(checkasm PROPERTIES SKIP_RETURN_CODE 77)
+
+# The same checks on AVX-512 code compiled through SIMDe, so that any AVX2 machine executes it.
+# These objects take the place of the library's own.
+find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
+if(NPK_X86 AND SIMDE_INCLUDE_DIR)
+    add_library(emulated_avx512 OBJECT ${NPK_AVX512_SOURCES})
+    target_include_directories(emulated_avx512 SYSTEM PRIVATE ${SIMDE_INCLUDE_DIR})
+    target_compile_options(emulated_avx512 PRIVATE ${NPK_AVX2_FLAGS} -O1 -Wno-psabi
+                           -include ${CMAKE_CURRENT_SOURCE_DIR}/simde/emulate_avx512.h)
+    target_compile_definitions(emulated_avx512 PRIVATE NPK_EMULATE_AVX512)
+    set_target_properties(emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+    add_executable(checkasm_simde ${checks} $<TARGET_OBJECTS:emulated_avx512>)
+    target_compile_definitions(checkasm_simde PRIVATE NPK_EMULATE_AVX512)
+    set_target_properties(checkasm_simde PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_link_libraries(checkasm_simde PRIVATE test_support)
+    add_test(NAME checkasm_simde COMMAND checkasm_simde)
+    set_tests_properties(checkasm_simde PROPERTIES SKIP_RETURN_CODE 77)
+elseif(NPK_X86)
+    message(WARNING "SIMDe is missing, so the AVX-512 code is tested only if this CPU has it")
+endif()

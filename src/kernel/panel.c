@@ -1,0 +1,136 @@
+#include "kernel/panel.h"
+
+#include "base/checked.h"
+#include "base/half.h"
+#include "kernel/tile.h"
+
+/* 2^exponent. Past these limits every sum but 0 scales to 0 or infinity as a float anyway. */
+static double power_of_two(int exponent)
+{
+    uint64_t bits = (uint64_t)(NPK_MAX(-512, NPK_MIN(exponent, 512)) + 1023) << 52;
+    double power;
+    memcpy(&power, &bits, sizeof power);
+    return power;
+}
+
+static float sum_unfit_row(const uint8_t *band, uint32_t row, const int8_t *a, uint32_t cols)
+{
+    float y = 0;
+    for (uint32_t col = 0; col < cols; col += NPK_T2_GROUP) {
+        const uint8_t *codes = band + npk_t2_code_offset(row, col);
+        int32_t sum = 0;
+        for (size_t i = 0; i < NPK_T2_GROUP_BYTES; i++)
+            for (size_t lane = 0; lane < 4; lane++)
+                sum += ((codes[i] >> 2 * lane & 3) - 1) * a[col + 4 * i + lane];
+        y += (float)sum * npk_f16_to_f32(npk_t2_scale(band, row, col / NPK_T2_GROUP));
+    }
+    return y;
+}
+
+static void emit_scaled(const npk_panel *panel, npk_band band, const int64_t *sums)
+{
+    const npk_weights *weights = panel->weights;
+    uint32_t count = NPK_MIN(panel->out_count - band.row, (uint32_t)NPK_T2_ROWS);
+    double units[NPK_T2_ROWS];
+    for (size_t n = 0; n < NPK_T2_ROWS; n++)
+        units[n] = power_of_two(npk_load_i16(weights->e_ref + 2 * (band.row + n)));
+
+    for (size_t m = 0; m < panel->rows; m++, sums += NPK_T2_ROWS) {
+        float *y = panel->y + m * panel->out_stride + band.row, scale = panel->scales[m];
+        for (uint32_t n = 0; n < count; n++)
+            y[n] = (float)((double)sums[n] * units[n]) * scale;
+        for (uint32_t n = 0; weights->unfit_rows && n < count; n++)
+            if (weights->to_ms[band.row + n] == 0)
+                y[n] = sum_unfit_row(band.tiles, n, panel->a + m * weights->cols, weights->cols) *
+                       scale;
+    }
+}
+
+void npk_panel_emit(const npk_panel *panel, size_t band, const int64_t *sums)
+{
+    uint32_t row = panel->bands[band].row;
+    if (panel->sums) {
+        for (size_t m = 0; m < panel->rows; m++)
+            memcpy(panel->sums + m * panel->out_stride + row, sums + m * NPK_T2_ROWS,
+                   NPK_T2_ROWS * sizeof *sums);
+    } else if (row < panel->out_count) {
+        emit_scaled(panel, panel->bands[band], sums);
+    }
+}
+
+/* A run of bands, walked in the order of its bytes: t2 band by band, an image k tile by k tile. */
+typedef struct {
+    size_t first, end;
+    size_t band, k_tile;
+    const uint8_t *tile; /* NULL once it is through */
+} stream;
+
+static void advance(stream *s, const npk_panel *panel)
+{
+    const npk_weights *weights = panel->weights;
+    size_t k_tiles = weights->cols / NPK_T2_COLS;
+    if (weights->layout && ++s->band == s->end) {
+        s->band = s->first;
+        s->k_tile++;
+    } else if (!weights->layout && ++s->k_tile == k_tiles) {
+        s->k_tile = 0;
+        s->band++;
+    }
+    bool more = s->band < s->end && s->k_tile < k_tiles;
+    s->tile = more ? panel->bands[s->band].tiles + s->k_tile * weights->k_stride : NULL;
+}
+
+static size_t sums_bytes(size_t bands, size_t rows)
+{
+    return bands * rows * NPK_T2_ROWS * sizeof(int64_t);
+}
+
+size_t npk_panel_stream_scratch(npk_cpu cpu, const npk_weights *weights, size_t rows)
+{
+    size_t prepared = npk_tile_kernel_for(cpu, weights->tiling)->prepared_bytes;
+    return sums_bytes(NPK_PANEL_BANDS, rows) + weights->cols / NPK_T2_COLS * rows * prepared;
+}
+
+/* One core cannot keep enough cache misses in flight on a single run of memory. So the panel is
+ * cut into streams that take turns, and each step fetches a share of every stream's next tile. */
+void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
+{
+    const npk_weights *weights = panel->weights;
+    const npk_tile_kernel *kernel = npk_tile_kernel_for(cpu, weights->tiling);
+    size_t rows = panel->rows, share = weights->tile_bytes / NPK_STREAMS;
+    int64_t *sums = memset(scratch, 0, sums_bytes(panel->band_count, rows));
+    uint8_t *prepared = (uint8_t *)scratch + sums_bytes(panel->band_count, rows);
+    for (size_t k = 0, i = 0; k < weights->cols; k += NPK_T2_COLS)
+        for (size_t m = 0; m < rows; m++, i++)
+            kernel->prepare(panel->a + m * weights->cols + k, prepared + i * kernel->prepared_bytes);
+
+    stream now[NPK_STREAMS], next[NPK_STREAMS];
+    for (size_t i = 0; i < NPK_STREAMS; i++) {
+        size_t first = NPK_DIV_UP(panel->band_count * i, NPK_STREAMS);
+        size_t end = NPK_DIV_UP(panel->band_count * (i + 1), NPK_STREAMS);
+        next[i] = (stream){first, end, first, 0, first < end ? panel->bands[first].tiles : NULL};
+    }
+    while (next[0].tile) { /* no stream is longer than the first */
+        for (size_t i = 0; i < NPK_STREAMS; i++) {
+            now[i] = next[i];
+            if (next[i].tile)
+                advance(&next[i], panel);
+        }
+        for (size_t i = 0; i < NPK_STREAMS; i++) {
+            const stream *s = &now[i];
+            if (!s->tile)
+                continue;
+            npk_tile_step step = {
+                .tile = s->tile,
+                .to_ms = weights->to_ms ? weights->to_ms + panel->bands[s->band].row : NULL,
+                .prepared = prepared + s->k_tile * rows * kernel->prepared_bytes,
+                .sums = sums + s->band * rows * NPK_T2_ROWS,
+            };
+            for (size_t j = 0; j < NPK_STREAMS; j++)
+                step.ahead[j] = next[j].tile ? next[j].tile + i * share : s->tile;
+            kernel->multiply(&step, rows);
+        }
+    }
+    for (size_t band = 0; band < panel->band_count; band++)
+        npk_panel_emit(panel, band, sums + band * rows * NPK_T2_ROWS);
+}

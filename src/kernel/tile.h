@@ -1,0 +1,30 @@
+/* The innermost step of a product: one tile of 32 rows by 256 k, times some activation rows. */
+#ifndef NPK_KERNEL_TILE_H
+#define NPK_KERNEL_TILE_H
+
+#include "kernel/weights.h"
+
+enum { NPK_STREAMS = 4 };
+
+typedef struct {
+    const uint8_t *tile;
+    const float *to_ms;      /* t2: the factors of these 32 rows */
+    const uint8_t *prepared; /* this tile's activations, row after row */
+    int64_t *sums;           /* [rows][32], added to */
+
+    /* Each starts 1 / NPK_STREAMS of a tile that is needed soon, to prefetch along the way. */
+    const uint8_t *ahead[NPK_STREAMS];
+} npk_tile_step;
+
+typedef struct {
+    size_t prepared_bytes;
+    void (*prepare)(const int8_t *a, void *prepared); /* 256 activations of one row */
+    void (*multiply)(const npk_tile_step *step, size_t rows);
+} npk_tile_kernel;
+
+const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling);
+
+extern const npk_tile_kernel npk_tile_kernels_avx2[NPK_TILINGS];
+extern const npk_tile_kernel npk_tile_kernels_avx512[NPK_TILINGS];
+
+#endif

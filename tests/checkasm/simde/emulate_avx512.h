@@ -1,0 +1,17 @@
+/* Put before each *_avx512.c file, this makes its 512-bit intrinsics SIMDe's portable ones. */
+#ifndef NPK_TESTS_EMULATE_AVX512_H
+#define NPK_TESTS_EMULATE_AVX512_H
+
+#include <immintrin.h>
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#ifndef _mm512_cvtepi32_epi64 /* not in SIMDe 0.7 */
+#define _mm512_cvtepi32_epi64(a)                                                                   \
+    simde_mm512_inserti64x4(                                                                       \
+        simde_mm512_castsi256_si512(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(a))),             \
+        _mm256_cvtepi32_epi64(_mm256_extracti128_si256(a, 1)), 1)
+#endif
+
+#endif
