@@ -227,6 +227,12 @@ bool npk_chunk_round(const npk_chunk_kind *kind, bool refactor, npk_chunk_tile *
     return npk_chunk_planes_are_finite(kind, tile);
 }
 
+void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values)
+{
+    for (size_t i = 0; i < (size_t)NPK_GROUP * NPK_CHUNK_ROWS; i++)
+        values[i] = (uint8_t)npk_e2m1_doubled[nibbles[i] & 15];
+}
+
 void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride)
 {
     for (size_t r = 0; r < NPK_GROUP; r++)

@@ -61,6 +61,9 @@ bool npk_chunk_requantise_avx2(const npk_chunk_kind *kind, npk_requant method,
                                const npk_chunk_floats *from, npk_chunk_tile *tile,
                                npk_row_loss *loss);
 
+/* One group of every row, from mxfp4 codes to int8 ones; it may work in place. */
+void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values);
+
 /* 32 rows of 32 bytes become 32 columns. */
 void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride);
 void npk_transpose_codes_avx2(const uint8_t *from, size_t from_stride, uint8_t *to,

@@ -55,12 +55,6 @@ static void gather(npk_cpu cpu, const npk_groups *from, size_t first, uint32_t c
     }
 }
 
-static void double_e2m1(const uint8_t *nibbles, uint8_t *values)
-{
-    for (size_t i = 0; i < BLOCK; i++)
-        values[i] = (uint8_t)npk_e2m1_doubled[nibbles[i] & 15];
-}
-
 /* Restates group `g` of a gathered tile in the kind's terms. No weight changes. */
 static void restate(const npk_chunk_kind *kind, const npk_groups *from, size_t g,
                     npk_chunk_tile *tile)
@@ -73,7 +67,7 @@ static void restate(const npk_chunk_kind *kind, const npk_groups *from, size_t g
         for (size_t r = 0; r < from->rows; r++)
             scale[r] = 0.5f * npk_e8m0_to_f32((uint8_t)scale[r]);
         if (kind->codes == NPK_CODES_S8)
-            double_e2m1(codes, codes);
+            npk_double_e2m1(codes, codes);
         return;
     }
     if (from->type == NPK_CODES_S4 && npk_codes_are_signed(kind->codes)) {
@@ -108,7 +102,7 @@ static void add_rounding_loss(npk_cpu cpu, const npk_chunk_kind *kind, const npk
         const uint8_t *codes = (const uint8_t *)tile->codes + g * BLOCK;
         uint8_t values[BLOCK];
         if (kind->codes == NPK_CODES_MXFP4) {
-            double_e2m1(codes, values);
+            npk_double_e2m1(codes, values);
             codes = values;
         }
         npk_code_sums sums;

@@ -1,0 +1,179 @@
+#include "kernel/chunk_matmul.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/parallel.h"
+#include "kernel/chunk_kernels.h"
+
+enum {
+    STREAMS = 4, /* bands read in turn; one stream keeps too few cache misses in flight */
+    ITEM_PRODUCTS = 1 << 22, /* about what a thread takes at a time */
+};
+
+typedef struct {
+    npk_cpu cpu;
+    const npk_chunk_matrix *weights;
+    const float *x;
+    float *y;
+    uint32_t tokens;
+    size_t bands, items;
+    npk_cpu kernel;          /* the level that has a kernel for this kind */
+    npk_chunk_input *inputs; /* [tokens][cols / 32] */
+} matmul;
+
+static npk_status quantise_token(void *context, size_t token, int worker, npk_error *err)
+{
+    (void)worker;
+    (void)err;
+    const matmul *job = context;
+    size_t cols = job->weights->cols;
+    const float *x = job->x + token * cols;
+    npk_chunk_input *inputs = job->inputs + token * (cols / NPK_GROUP);
+    bool twice = job->kernel >= NPK_CPU_AVX2 && job->weights->kind->codes != NPK_CODES_S8;
+    bool finite = npk_floats_first_nonfinite(job->cpu, x, cols) == cols;
+
+    for (size_t g = 0; g < cols / NPK_GROUP; g++) {
+        npk_chunk_input *input = &inputs[g];
+        uint8_t codes[NPK_GROUP];
+        float scale = NPK_C_OR_AVX2(job->cpu, npk_group_to_int8)(x + g * NPK_GROUP, FLT_MIN, codes);
+        int16_t sum = 0;
+        for (size_t c = 0; c < NPK_GROUP; c++)
+            sum = (int16_t)(sum + (int8_t)codes[c]);
+        if (twice)
+            for (size_t pair = 0; pair < NPK_GROUP / 2; pair++)
+                npk_store_u32(input->twice[pair], npk_load_u16(codes + 2 * pair) * 0x10001u);
+        else
+            for (size_t c = 0; c < NPK_GROUP; c++)
+                input->wide[c] = (int16_t)(int8_t)codes[c];
+        input->code_sum = sum;
+        input->scale = finite ? scale : NAN; /* rounding would hide it */
+        input->sum = input->scale * (float)sum;
+    }
+    return NPK_OK;
+}
+
+static void store_sums(const matmul *job, size_t band, size_t token, const float *sums)
+{
+    size_t rows = job->weights->rows, first = band * job->weights->kind->rows;
+    for (size_t r = 0; r < NPK_MIN(job->weights->kind->rows, rows - first); r++)
+        job->y[token * rows + first + r] = sums[npk_chunk_sum_index(r)];
+}
+
+/* Bands first, first + step, ... below `end`, of which there are at most STREAMS, by the tokens
+ * from `token` on. */
+static void multiply_bands(const matmul *job, size_t first, size_t step, size_t end, uint32_t token)
+{
+    const npk_chunk_matrix *weights = job->weights;
+    const npk_chunk_kind *kind = weights->kind;
+    size_t groups = weights->cols / NPK_GROUP, tile_groups = kind->cols / NPK_GROUP;
+    size_t last_chunk = job->bands * weights->tiles - 1;
+    _Alignas(32) float sums[STREAMS][NPK_CHUNK_TOKENS][NPK_CHUNK_ROWS];
+    npk_chunk_product product = {.kind = kind,
+                                 .tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS),
+                                 .input_stride = groups};
+    for (size_t i = 0; i < STREAMS; i++)
+        memset(sums[i], 0, product.tokens * sizeof sums[i][0]);
+
+    for (size_t t = 0, g = 0; g < groups; t++, g += tile_groups) {
+        product.groups = (uint32_t)NPK_MIN(groups - g, tile_groups);
+        product.inputs = job->inputs + token * groups + g;
+        for (size_t i = 0, band = first; band < end; i++, band += step) {
+            size_t chunk = band * weights->tiles + t;
+            size_t next = g + tile_groups < groups ? chunk + 1 : (band + 1) * weights->tiles;
+            product.chunk = (const uint8_t *)weights->data + chunk * kind->width;
+            product.upcoming =
+                (const uint8_t *)weights->data + NPK_MIN(next, last_chunk) * kind->width;
+            product.sums = sums[i];
+            NPK_C_OR_AVX2(job->kernel, npk_chunk_multiply)(&product);
+        }
+    }
+    for (size_t i = 0, band = first; band < end; i++, band += step)
+        for (size_t k = 0; k < product.tokens; k++)
+            store_sums(job, band, token + k, sums[i][k]);
+}
+
+static npk_status multiply_chunks(void *context, size_t item, int worker, npk_error *err)
+{
+    (void)worker;
+    (void)err;
+    const matmul *job = context;
+    size_t first = job->bands * item / job->items, end = job->bands * (item + 1) / job->items;
+    /* With more tokens than one pass takes, it is better to keep a single band in the cache. */
+    size_t step = job->tokens > NPK_CHUNK_TOKENS ? end - first : NPK_DIV_UP(end - first, STREAMS);
+    for (size_t band = first; band < first + step; band++)
+        for (uint32_t token = 0; token < job->tokens; token += NPK_CHUNK_TOKENS)
+            multiply_bands(job, band, step, end, token);
+    return NPK_OK;
+}
+
+/* Rows first, first + step, ... below `end`, by the tokens from `token` on. */
+static void multiply_bf16_rows(const matmul *job, size_t first, size_t step, size_t end,
+                               uint32_t token)
+{
+    size_t cols = job->weights->cols;
+    npk_bf16_product product;
+    product.x = job->x + token * cols;
+    product.x_stride = cols;
+    product.cols = cols - cols % NPK_BF16_LANES;
+    product.tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS);
+    for (size_t i = 0; i < NPK_BF16_ROWS; i++)
+        product.weights[i] =
+            (const uint8_t *)job->weights->data + 2 * cols * NPK_MIN(first + i * step, end - 1);
+    NPK_C_OR_AVX2(job->cpu, npk_bf16_multiply)(&product);
+
+    for (size_t k = 0; k < product.tokens; k++) {
+        for (size_t i = 0, row = first; row < end; i++, row += step) {
+            const float *s = product.sums[k][i];
+            float sum = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+            for (size_t c = product.cols; c < cols; c++)
+                sum += npk_bf16_to_f32(npk_load_u16(product.weights[i] + 2 * c)) *
+                       product.x[k * cols + c];
+            job->y[(token + k) * job->weights->rows + row] = sum;
+        }
+    }
+}
+
+static npk_status multiply_bf16(void *context, size_t item, int worker, npk_error *err)
+{
+    (void)worker;
+    (void)err;
+    const matmul *job = context;
+    size_t first = job->bands * item / job->items * NPK_BAND_ROWS;
+    size_t end = NPK_MIN(job->bands * (item + 1) / job->items * NPK_BAND_ROWS, job->weights->rows);
+    size_t step = NPK_DIV_UP(end - first, NPK_BF16_ROWS);
+    for (uint32_t token = 0; token < job->tokens; token += NPK_CHUNK_TOKENS)
+        for (size_t row = first; row < first + step; row++)
+            multiply_bf16_rows(job, row, step, end, token);
+    return NPK_OK;
+}
+
+/* The same number of items for each thread, and none without a band. */
+static size_t count_items(const matmul *job, int threads)
+{
+    size_t products = (size_t)job->weights->rows * job->weights->cols * job->tokens;
+    size_t items = NPK_ROUND_UP(products / ITEM_PRODUCTS + 1, (size_t)NPK_MAX(threads, 1));
+    return NPK_MIN(items, job->bands);
+}
+
+npk_status npk_chunk_matmul(npk_chunk_multiplier *multiplier, const npk_chunk_matrix *weights,
+                            const float *x, uint32_t count, float *y, npk_error *err)
+{
+    const npk_chunk_kind *kind = weights->kind;
+    int threads = multiplier->threads;
+    matmul job = {.cpu = multiplier->cpu, .weights = weights, .x = x, .y = y, .tokens = count};
+    job.bands = NPK_DIV_UP(weights->rows, kind ? kind->rows : NPK_BAND_ROWS);
+    job.items = count_items(&job, threads);
+    if (!kind)
+        return npk_parallel_for(threads, job.items, multiply_bf16, &job, err);
+
+    bool common = kind->rows == NPK_CHUNK_ROWS && kind->codes != NPK_CODES_MXFP4;
+    job.kernel = common ? job.cpu : NPK_CPU_SCALAR;
+    size_t inputs = (size_t)count * (weights->cols / NPK_GROUP);
+    job.inputs = npk_buffer_reserve(&multiplier->scratch, (inputs + 1) * sizeof *job.inputs);
+    if (!job.inputs)
+        return npk_no_memory(err);
+    NPK_TRY(npk_parallel_for(threads, count, quantise_token, &job, err));
+    return npk_parallel_for(threads, job.items, multiply_chunks, &job, err);
+}
