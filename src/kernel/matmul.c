@@ -178,7 +178,8 @@ npk_status npk_kernel_sums(npk_workspace *space, const npk_weights *weights, con
                            size_t rows, int64_t *sums, npk_error *err)
 {
     NPK_TRY(npk_weights_require_fit(weights, err));
-    product p = {.weights = weights, .a = a, .rows = rows, .sums = sums, .out_stride = weights->rows};
+    product p = {
+        .weights = weights, .a = a, .rows = rows, .sums = sums, .out_stride = weights->rows};
     return run_product(&p, space, err);
 }
 
@@ -187,8 +188,9 @@ npk_status npk_kernel_project(npk_workspace *space, const npk_weights *weights,
                               npk_error *err)
 {
     if (a->cols != weights->cols || count > weights->rows)
-        return npk_fail(err, NPK_ERR_USAGE, "a matrix of K = %u, N = %u cannot take %u values to %u",
-                        weights->cols, weights->rows, a->cols, count);
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "a matrix of K = %u, N = %u cannot take %u values to %u", weights->cols,
+                        weights->rows, a->cols, count);
     product p = {
         .weights = weights,
         .a = a->values,

@@ -102,7 +102,8 @@ void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
     uint8_t *prepared = (uint8_t *)scratch + sums_bytes(panel->band_count, rows);
     for (size_t k = 0, i = 0; k < weights->cols; k += NPK_T2_COLS)
         for (size_t m = 0; m < rows; m++, i++)
-            kernel->prepare(panel->a + m * weights->cols + k, prepared + i * kernel->prepared_bytes);
+            kernel->prepare(panel->a + m * weights->cols + k,
+                            prepared + i * kernel->prepared_bytes);
 
     stream now[NPK_STREAMS], next[NPK_STREAMS];
     for (size_t i = 0; i < NPK_STREAMS; i++) {

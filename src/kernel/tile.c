@@ -51,7 +51,8 @@ static void spell_t2s(const uint8_t *tile, npk_tiling tiling, plain_tile *out)
 {
     for (size_t nb = 0; nb < 2; nb++) {
         for (size_t kb = 0; kb < NPK_T2_COLS / BLOCK_K; kb++)
-            spell_t2s_block(tile + (nb * 16 + kb) * 64, tiling, out->codes + kb * BLOCK_K, nb * HALF);
+            spell_t2s_block(tile + (nb * 16 + kb) * 64, tiling, out->codes + kb * BLOCK_K,
+                            nb * HALF);
         for (size_t span = 0; span < SPANS; span++)
             memcpy(out->ms[span] + nb * HALF, tile + NPK_T2_CODE_BYTES + (nb * 2 + span / 4) * 32,
                    HALF * sizeof(int16_t));
@@ -69,8 +70,8 @@ static void spell_pb16i(const uint8_t *tile, plain_tile *out)
             }
         }
         for (size_t span = 0; span < SPANS; span++)
-            memcpy(out->ms[span] + nb * HALF, tile + NPK_PB16I_CODE_BYTES + (nb * SPANS + span) * 32,
-                   HALF * sizeof(int16_t));
+            memcpy(out->ms[span] + nb * HALF,
+                   tile + NPK_PB16I_CODE_BYTES + (nb * SPANS + span) * 32, HALF * sizeof(int16_t));
     }
 }
 

@@ -23,7 +23,8 @@ static void fill_tile(uint8_t *tile, const npk_layout *layout, fill how)
         else if (!layout && how != RANDOM) /* 2047 * 16 and, to fix e_ref, 2047 */
             bits = at % 16 == 2 ? 0x03FF | 8 << 10 : 0x83FF | 12 << 10;
         else if (!layout) /* five exponents, which start elsewhere for each row */
-            bits = (uint16_t)((bits & 0x83FF) | ((at - codes) / 4 % 26 + (bits >> 10 & 31) % 5) << 10);
+            bits =
+                (uint16_t)((bits & 0x83FF) | ((at - codes) / 4 % 26 + (bits >> 10 & 31) % 5) << 10);
         npk_store_u16(tile + at, bits);
     }
 }

@@ -36,7 +36,7 @@
     for (const size_t rows = (count); rows <= (most) && left >= rows; left -= rows) {              \
         statement;                                                                                 \
         step.prepared += rows * (prepared_bytes);                                                  \
-        step.sums += rows * NPK_T2_ROWS;                                                            \
+        step.sums += rows * NPK_T2_ROWS;                                                           \
     }
 
 #define in_both_halves(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)

@@ -63,7 +63,8 @@ static void gather_activations(const npk_panel *panel, size_t first_k, __m256i *
 {
     const int8_t *rows[NPK_PANEL_ROWS];
     for (size_t m = 0; m < NPK_PANEL_ROWS; m++)
-        rows[m] = panel->a + (m < panel->rows ? m : panel->rows - 1) * panel->weights->cols + first_k;
+        rows[m] =
+            panel->a + (m < panel->rows ? m : panel->rows - 1) * panel->weights->cols + first_k;
     for (size_t k = 0; k < NPK_T2_COLS; k += 8) {
         __m256i v[8];
         NPK_UNROLL
@@ -130,7 +131,8 @@ NPK_INLINE void stage_t2(const uint8_t *tile, const float *to_ms, workings *w, s
         NPK_UNROLL
         for (size_t pass = 0; pass < PASSES; pass += 2) {
             const uint8_t *codes = tile + 64 * n + 8 * pass;
-            __m256i even = load_halves(codes, codes + 128), odd = load_halves(codes + 64, codes + 192);
+            __m256i even = load_halves(codes, codes + 128),
+                    odd = load_halves(codes + 64, codes + 192);
             even = _mm256_sub_epi8(even, lanes_1_and_3(even));
             odd = _mm256_sub_epi8(odd, lanes_1_and_3(odd));
             store(w->picks[pass] + TABLES * (first + n), _mm256_unpacklo_epi64(even, odd));
@@ -218,8 +220,9 @@ NPK_INLINE void add_to_total(total *to, __m256i first, __m256i second, uint32_t 
     __m256i high = _mm256_madd_epi16(_mm256_unpackhi_epi16(first, second), both);
     to->low[0] = _mm256_add_epi32(to->low[0], low);
     to->low[1] = _mm256_add_epi32(to->low[1], high);
-    to->coarse = _mm256_add_epi16(to->coarse, _mm256_packs_epi32(_mm256_srai_epi32(low, COARSE_SHIFT),
-                                                                 _mm256_srai_epi32(high, COARSE_SHIFT)));
+    to->coarse =
+        _mm256_add_epi16(to->coarse, _mm256_packs_epi32(_mm256_srai_epi32(low, COARSE_SHIFT),
+                                                        _mm256_srai_epi32(high, COARSE_SHIFT)));
 }
 
 typedef enum { OPENS_GROUP, WITHIN_GROUP, CLOSES_TILE } pass_kind;

@@ -34,8 +34,10 @@ static void prepare_t2(const int8_t *a, void *memory)
             const int8_t *from = a + 128 * g + 16 * i;
             v[i] = _mm256_shuffle_epi8(load_halves(from, from + 64), by_lane);
         }
-        __m256i low01 = _mm256_unpacklo_epi32(v[0], v[1]), low23 = _mm256_unpacklo_epi32(v[2], v[3]);
-        __m256i top01 = _mm256_unpackhi_epi32(v[0], v[1]), top23 = _mm256_unpackhi_epi32(v[2], v[3]);
+        __m256i low01 = _mm256_unpacklo_epi32(v[0], v[1]),
+                low23 = _mm256_unpacklo_epi32(v[2], v[3]);
+        __m256i top01 = _mm256_unpackhi_epi32(v[0], v[1]),
+                top23 = _mm256_unpackhi_epi32(v[2], v[3]);
         out->vectors[4 * g + 0] = _mm256_unpacklo_epi64(low01, low23);
         out->vectors[4 * g + 1] = _mm256_unpackhi_epi64(low01, low23);
         out->vectors[4 * g + 2] = _mm256_unpacklo_epi64(top01, top23);
@@ -143,8 +145,8 @@ NPK_INLINE void settle_image(const __m256i groups[2], const int16_t *offsets, co
 /* Two rows of 8 bytes in each half, so that neighbouring bytes belong to the same n. */
 NPK_INLINE __m256i load_k_pairs(const uint8_t *codes)
 {
-    return _mm256_shuffle_epi8(load(codes),
-                               in_both_halves(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
+    return _mm256_shuffle_epi8(
+        load(codes), in_both_halves(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
 }
 
 /* 64 k of 16 n, which is as much as the sums of the odd n can take. */

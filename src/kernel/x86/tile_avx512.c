@@ -79,8 +79,10 @@ NPK_INLINE void transpose_t2(const uint8_t *rows, __m512i blocks[8])
             const uint8_t *row = rows + 64 * (4 * half + i);
             v[i] = join(load(row), load(row + 64 * 8));
         }
-        __m512i low01 = _mm512_unpacklo_epi32(v[0], v[1]), low23 = _mm512_unpacklo_epi32(v[2], v[3]);
-        __m512i top01 = _mm512_unpackhi_epi32(v[0], v[1]), top23 = _mm512_unpackhi_epi32(v[2], v[3]);
+        __m512i low01 = _mm512_unpacklo_epi32(v[0], v[1]),
+                low23 = _mm512_unpacklo_epi32(v[2], v[3]);
+        __m512i top01 = _mm512_unpackhi_epi32(v[0], v[1]),
+                top23 = _mm512_unpackhi_epi32(v[2], v[3]);
         quads[half][0] = _mm512_unpacklo_epi64(low01, low23);
         quads[half][1] = _mm512_unpackhi_epi64(low01, low23);
         quads[half][2] = _mm512_unpacklo_epi64(top01, top23);
@@ -121,7 +123,7 @@ NPK_INLINE __m512i shift_into_place(npk_tiling tiling, __m512i sum)
         return sum;
     return _mm512_srlv_epi32(sum, tiling == NPK_TILING_T2S1   ? FOR_EACH_ROW(T2S1_SHIFT)
                                   : tiling == NPK_TILING_T2S2 ? FOR_EACH_ROW(T2S2_SHIFT)
-                                                       : FOR_EACH_ROW(PB16I_SHIFT));
+                                                              : FOR_EACH_ROW(PB16I_SHIFT));
 }
 
 /* The biased sums of group g, for each activation row and each half of the tile. */
@@ -141,10 +143,12 @@ NPK_INLINE void sum_group(const npk_tile_step *step, size_t rows, npk_tiling til
     for (size_t kb = g * blocks; kb < (g + 1) * blocks; kb++) {
         if (tiling == NPK_TILING_PB16I || kb % 2 == 0)
             fetch_ahead(step, tiling == NPK_TILING_PB16I ? kb : kb / 2);
-        const uint8_t *block = tiling == NPK_TILING_T2      ? (const uint8_t *)&transposed[0][kb % 8]
+        const uint8_t *block = tiling == NPK_TILING_T2 ? (const uint8_t *)&transposed[0][kb % 8]
                                : tiling == NPK_TILING_PB16I ? step->tile + 256 * kb
-                                                     : step->tile + 64 * kb;
-        size_t next_half = tiling == NPK_TILING_T2 ? sizeof *transposed : tiling == NPK_TILING_PB16I ? 128 : 1024;
+                                                            : step->tile + 64 * kb;
+        size_t next_half = tiling == NPK_TILING_T2      ? sizeof *transposed
+                           : tiling == NPK_TILING_PB16I ? 128
+                                                        : 1024;
         NPK_UNROLL
         for (size_t q = 0; q < 4; q++) {
             __m512i first = unpack(tiling, block, q), second = unpack(tiling, block + next_half, q);
@@ -215,11 +219,14 @@ NPK_INLINE void multiply_tile(const npk_tile_step *step, size_t rows, npk_tiling
         fetch_ahead(step, 17);
 }
 
-NPK_DEFINE_MULTIPLY(multiply_t2, sizeof(prepared), MAX_ROWS, multiply_tile(&step, rows, NPK_TILING_T2))
+NPK_DEFINE_MULTIPLY(multiply_t2, sizeof(prepared), MAX_ROWS,
+                    multiply_tile(&step, rows, NPK_TILING_T2))
 NPK_DEFINE_MULTIPLY(multiply_pb16i, sizeof(prepared), MAX_ROWS,
                     multiply_tile(&step, rows, NPK_TILING_PB16I))
-NPK_DEFINE_MULTIPLY(multiply_t2s1, sizeof(prepared), MAX_ROWS, multiply_tile(&step, rows, NPK_TILING_T2S1))
-NPK_DEFINE_MULTIPLY(multiply_t2s2, sizeof(prepared), MAX_ROWS, multiply_tile(&step, rows, NPK_TILING_T2S2))
+NPK_DEFINE_MULTIPLY(multiply_t2s1, sizeof(prepared), MAX_ROWS,
+                    multiply_tile(&step, rows, NPK_TILING_T2S1))
+NPK_DEFINE_MULTIPLY(multiply_t2s2, sizeof(prepared), MAX_ROWS,
+                    multiply_tile(&step, rows, NPK_TILING_T2S2))
 
 const npk_tile_kernel npk_tile_kernels_avx512[] = {
     [NPK_TILING_T2] = {sizeof(prepared), prepare_t2, multiply_t2},

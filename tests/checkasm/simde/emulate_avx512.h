@@ -7,6 +7,9 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#undef _mm512_madd_epi16 /* SIMDe 0.7 gives this alias four parameters */
+#define _mm512_madd_epi16(a, b) simde_mm512_madd_epi16(a, b)
+
 #ifndef _mm512_cvtepi32_epi64 /* not in SIMDe 0.7 */
 #define _mm512_cvtepi32_epi64(a)                                                                   \
     simde_mm512_inserti64x4(                                                                       \
