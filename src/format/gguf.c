@@ -6,10 +6,10 @@
 #include "base/checked.h"
 #include "base/notes.h"
 #include "base/text.h"
-#include "format/extents.h"
 #include "format/foreign.h"
 #include "format/gguf_part.h"
 #include "format/limits.h"
+#include "format/regions.h"
 
 enum { TYPE_I2_S = 36, TYPE_Q2_0 = 42, TYPE_PQ2_0 = 142, I2_S_TRAILER = 32, PART_DIGITS = 5 };
 
@@ -77,9 +77,9 @@ static npk_status read_parts(npk_arena *arena, const char *given, parts *all, np
     npk_gguf opened;
     NPK_TRY(npk_gguf_read_part(arena, given, &budget, &opened, err));
     int64_t count = npk_gguf_get_int(&opened, "split.count", 1);
-    if (count > NPK_MAX_PARTS)
+    if (count > NPK_MAX_FILES)
         return npk_refuse(err, "%s has %" PRId64 " parts; the limit is %d", given, count,
-                          NPK_MAX_PARTS);
+                          NPK_MAX_FILES);
     all->count = (size_t)NPK_MAX(count, 1); /* merging parts leaves a count of 0 */
     all->items = npk_arena_alloc(arena, all->count, sizeof *all->items);
     if (!all->items)
@@ -109,10 +109,10 @@ static npk_status read_parts(npk_arena *arena, const char *given, parts *all, np
 /* Moves a part's tensors to the end of the model's table. */
 static npk_status join_part(npk_gguf *gguf, npk_arena *arena, const npk_gguf *part, npk_error *err)
 {
-    npk_extents *extents;
+    npk_regions *regions;
     npk_file *file = part->files.items[0];
     NPK_TRY(npk_list_push(&gguf->files, arena, file, err));
-    NPK_TRY(npk_extents_add(&gguf->extents, arena, file, part->tensor_count, &extents, err));
+    NPK_TRY(npk_regions_add(&gguf->regions, arena, file, part->tensor_count, &regions, err));
     for (size_t i = 0; i < part->tensor_count; i++) {
         npk_gguf_tensor *tensor = &gguf->tensors[gguf->tensor_count++];
         *tensor = part->tensors[i];
@@ -122,10 +122,10 @@ static npk_status join_part(npk_gguf *gguf, npk_arena *arena, const npk_gguf *pa
         NPK_TRY(npk_index_put(&gguf->tensors_by_name, arena, tensor->name, tensor, err));
         uint64_t rows = tensor->weights ? tensor->weights / tensor->dims[0] : 0;
         /* Until the types are settled, the weights stand in for the size: enough to sort by. */
-        extents->items[i] =
-            (npk_extent){tensor->name, tensor->offset, tensor->weights, rows, tensor};
+        regions->items[i] =
+            (npk_region){tensor->name, tensor->offset, tensor->weights, rows, tensor};
     }
-    npk_extents_sort(extents);
+    npk_regions_sort(regions);
     return NPK_OK;
 }
 
@@ -155,11 +155,11 @@ static npk_status join_parts(npk_gguf *gguf, npk_arena *arena, const parts *all,
     return NPK_OK;
 }
 
-static uint64_t room_after(const npk_extents *extents, size_t i)
+static uint64_t room_after(const npk_regions *regions, size_t i)
 {
     uint64_t next =
-        i + 1 < extents->count ? extents->items[i + 1].offset : npk_file_size(extents->file);
-    return next - NPK_MIN(next, extents->items[i].offset);
+        i + 1 < regions->count ? regions->items[i + 1].offset : npk_file_size(regions->file);
+    return next - NPK_MIN(next, regions->items[i].offset);
 }
 
 /* How well one block size explains the room that the tensors of type 42 take. A file's last tensor
@@ -170,15 +170,15 @@ static q2_0_fit fit_q2_0(const npk_gguf *gguf, const parts *all, const npk_block
 {
     q2_0_fit fit = FITS;
     for (size_t part = 0; part < all->count; part++) {
-        const npk_extents *extents = gguf->extents.items[part];
-        for (size_t i = 0; i < extents->count; i++) {
-            const npk_gguf_tensor *tensor = extents->items[i].tensor;
+        const npk_regions *regions = gguf->regions.items[part];
+        for (size_t i = 0; i < regions->count; i++) {
+            const npk_gguf_tensor *tensor = regions->items[i].tensor;
             if (tensor->type_id != TYPE_Q2_0)
                 continue;
             uint64_t size = tensor->weights / type->weights * type->bytes;
-            uint64_t room = room_after(extents, i);
+            uint64_t room = room_after(regions, i);
             bool snug = size <= room && room - size < all->items[part].alignment;
-            if (tensor->dims[0] % type->weights || (!snug && i + 1 < extents->count))
+            if (tensor->dims[0] % type->weights || (!snug && i + 1 < regions->count))
                 return FITS_NOT;
             if (!snug)
                 fit = FITS_BETWEEN_TENSORS;
@@ -251,16 +251,16 @@ static npk_status size_tensor(npk_gguf_tensor *tensor, npk_arena *arena, uint64_
     return NPK_OK;
 }
 
-static npk_status size_tensors(npk_extents *extents, npk_arena *arena, const npk_block_type *q2_0,
+static npk_status size_tensors(npk_regions *regions, npk_arena *arena, const npk_block_type *q2_0,
                                npk_error *err)
 {
-    for (size_t i = 0; i < extents->count; i++) {
-        npk_gguf_tensor *tensor = extents->items[i].tensor;
+    for (size_t i = 0; i < regions->count; i++) {
+        npk_gguf_tensor *tensor = regions->items[i].tensor;
         tensor->type = tensor->type_id == TYPE_Q2_0 ? q2_0 : npk_block_type_find(tensor->type_id);
-        NPK_TRY(size_tensor(tensor, arena, room_after(extents, i), err));
-        extents->items[i].size = tensor->size;
+        NPK_TRY(size_tensor(tensor, arena, room_after(regions, i), err));
+        regions->items[i].size = tensor->size;
     }
-    return npk_extents_check(extents, err);
+    return npk_regions_check(regions, err);
 }
 
 npk_status npk_gguf_open(npk_arena *arena, const char *path, int q2_0_group, npk_gguf **gguf,
@@ -278,15 +278,15 @@ npk_status npk_gguf_open(npk_arena *arena, const char *path, int q2_0_group, npk
     NPK_TRY(read_parts(arena, path, &all, err));
     NPK_TRY(join_parts(model, arena, &all, err));
     NPK_TRY(choose_q2_0(model, &all, q2_0_group, &q2_0, err));
-    for (size_t i = 0; i < model->extents.count; i++)
-        NPK_TRY(size_tensors(model->extents.items[i], arena, q2_0, err));
+    for (size_t i = 0; i < model->regions.count; i++)
+        NPK_TRY(size_tensors(model->regions.items[i], arena, q2_0, err));
     *gguf = model;
     return NPK_OK;
 }
 
 npk_status npk_gguf_check_tail(const npk_gguf *gguf, npk_error *err)
 {
-    return npk_extents_check_tails(&gguf->extents, err);
+    return npk_regions_check_tails(&gguf->regions, err);
 }
 
 const npk_gguf_tensor *npk_gguf_find_tensor(const npk_gguf *gguf, const char *name)

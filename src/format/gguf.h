@@ -69,7 +69,7 @@ typedef struct npk_gguf {
     npk_gguf_tensor *tensors; /* in the order of the tables */
     size_t tensor_count;
     npk_index tensors_by_name;
-    npk_list extents;    /* of npk_extents, one for each file */
+    npk_list regions;    /* of npk_regions, one for each file */
     bool q2_0_undecided; /* see NPK_GGUF_ANY_GROUP */
 } npk_gguf;
 

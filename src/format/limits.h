@@ -10,7 +10,7 @@ enum {
     NPK_MAX_TENSORS = 1 << 18,
     NPK_MAX_RANK = 8,
     NPK_MAX_NAME_BYTES = 1024, /* a tensor's name, a dtype or a metadata key */
-    NPK_MAX_PARTS = 1000,      /* files of one model, which are all open at once */
+    NPK_MAX_FILES = 1000,      /* parts or shards of one model, all open at once */
 
     NPK_GGUF_MAX_KEYS = 1 << 16,
     NPK_GGUF_MAX_STRINGS = 1 << 22, /* in all arrays together */

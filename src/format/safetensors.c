@@ -8,8 +8,8 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "base/json_scan.h"
-#include "format/extents.h"
 #include "format/foreign.h"
+#include "format/regions.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -205,18 +205,18 @@ static npk_status read_length(const parser *p, uint64_t *length)
     return NPK_OK;
 }
 
-static npk_status check_extents(const parser *p, size_t first)
+static npk_status check_regions(const parser *p, size_t first)
 {
-    npk_extents *extents;
+    npk_regions *regions;
     size_t count = p->set->entries.count - first;
-    NPK_TRY(npk_extents_add(&p->set->extents, p->arena, p->file, count, &extents, p->err));
+    NPK_TRY(npk_regions_add(&p->set->regions, p->arena, p->file, count, &regions, p->err));
     for (size_t i = 0; i < count; i++) {
         npk_safetensors_entry *entry = p->set->entries.items[first + i];
         uint64_t rows = entry->rank > 1 ? entry->shape[0] : 1;
-        extents->items[i] = (npk_extent){entry->name, entry->offset, entry->size, rows, entry};
+        regions->items[i] = (npk_region){entry->name, entry->offset, entry->size, rows, entry};
     }
-    npk_extents_sort(extents);
-    return npk_extents_check(extents, p->err);
+    npk_regions_sort(regions);
+    return npk_regions_check(regions, p->err);
 }
 
 npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, const char *path,
@@ -242,7 +242,7 @@ npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, cons
     free(header);
     npk_text_free(&p.word);
     NPK_TRY(status);
-    NPK_TRY(check_extents(&p, first));
+    NPK_TRY(check_regions(&p, first));
     return p.metadata ? parse_metadata(&p) : NPK_OK;
 }
 
@@ -268,7 +268,7 @@ const npk_safetensors_entry *npk_safetensors_find(const npk_safetensors *set, co
 
 npk_status npk_safetensors_check_tail(const npk_safetensors *set, npk_error *err)
 {
-    return npk_extents_check_tails(&set->extents, err);
+    return npk_regions_check_tails(&set->regions, err);
 }
 
 static void write_entry(npk_text *text, const npk_safetensors_entry *entry)

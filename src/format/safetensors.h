@@ -27,7 +27,7 @@ typedef struct npk_safetensors {
     npk_list entries; /* of npk_safetensors_entry, in the order of the headers */
     npk_index by_name;
     const npk_json *metadata; /* the first file's __metadata__, or NULL */
-    npk_list extents;         /* of npk_extents, one for each file */
+    npk_list regions;         /* of npk_regions, one for each file */
     uint64_t header_bytes;    /* L, summed over the files */
 } npk_safetensors;
 

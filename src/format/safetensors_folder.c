@@ -33,9 +33,9 @@ static npk_status find_shard(weight_map *map, const char *name, shard **found, n
     if (!npk_path_stays_inside(name))
         return npk_refuse(err, "%s names the shard %s, which is outside its folder", map->path.text,
                           npk_quoted(name).text);
-    if (map->shards.count == NPK_MAX_PARTS)
+    if (map->shards.count == NPK_MAX_FILES)
         return npk_refuse(err, "%s: too many shards; the limit is %d", map->path.text,
-                          NPK_MAX_PARTS);
+                          NPK_MAX_FILES);
     *found = npk_arena_alloc(&map->arena, 1, sizeof **found);
     const char *kept = npk_arena_copy(&map->arena, name, strlen(name));
     if (!*found || !kept)
