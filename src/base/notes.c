@@ -23,6 +23,23 @@ void npk_notes_add(npk_notes *notes, const char *subject, const char *format, ..
     npk_text_free(&message);
 }
 
+npk_status npk_notes_absorb(npk_notes *notes, const char *subject, npk_status status,
+                            const npk_error *reason, npk_error *err)
+{
+    if (status == NPK_ERR_INPUT)
+        npk_notes_add(notes, subject, "%s", reason->message);
+    else if (status != NPK_OK)
+        return npk_fail(err, status, "%s", reason->message);
+    return NPK_OK;
+}
+
+void npk_notes_append(npk_notes *notes, const npk_notes *more)
+{
+    for (size_t i = 0; i < npk_notes_count(more); i++)
+        npk_notes_add(notes, npk_notes_at(more, i)->subject, "%s", npk_notes_at(more, i)->message);
+    notes->failed |= more->failed;
+}
+
 npk_status npk_notes_refuse(const npk_notes *notes, const char *path, npk_error *err)
 {
     size_t count = npk_notes_count(notes), shown = 0;

@@ -29,6 +29,12 @@ static inline const npk_note *npk_notes_at(const npk_notes *notes, size_t i)
     return notes->list.items[i];
 }
 
+/* Turns a refusal of input into a note, and passes any other failure on in `err`. */
+npk_status npk_notes_absorb(npk_notes *notes, const char *subject, npk_status status,
+                            const npk_error *reason, npk_error *err);
+
+void npk_notes_append(npk_notes *notes, const npk_notes *more);
+
 /* NPK_OK if there are none; otherwise refuses `path` with as many as the message holds. */
 npk_status npk_notes_refuse(const npk_notes *notes, const char *path, npk_error *err);
 

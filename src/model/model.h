@@ -3,10 +3,20 @@
 #define NPK_MODEL_MODEL_H
 
 #include "base/job.h"
+#include "format/sniff.h"
 #include "model/dims.h"
 #include "model/tensor.h"
 
 typedef enum { NPK_TARGET_FLM, NPK_TARGET_1BIT } npk_target;
+
+const char *npk_target_name(npk_target target);
+npk_status npk_target_parse(const char *name, npk_target *target, npk_error *err); /* NULL: as is */
+
+#define NPK_EMBEDDING "model.embed_tokens.weight"
+#define NPK_HEAD      "lm_head.weight"
+
+/* The engine rotates the input of a head's images with this block, whatever the config says. */
+enum { NPK_HEAD_FOLD_BLOCK = 1024 };
 
 typedef struct npk_model {
     npk_arena arena;    /* owns everything below, open files included */
@@ -18,9 +28,12 @@ typedef struct npk_model {
     npk_json *config; /* flat; true sizes, before any padding */
     npk_dims dims;
 
+    bool tied;        /* the head is the embedding */
     npk_list tensors; /* of npk_tensor. A tied model has a head too: a view of the embedding. */
     npk_index by_name;
     npk_notes refusals; /* tensors that cannot be had, each with its reason */
+
+    npk_list dropped; /* names of source tensors that are left out on purpose */
 
     bool ternary;                /* its layer matrices are */
     const struct npk_had1 *fold; /* the sign table of a folded model, or NULL */
@@ -28,22 +41,33 @@ typedef struct npk_model {
     npk_target default_target;
     const char *default_encoding; /* under that target; NULL for the family's newest */
 
-    const struct npk_gguf *gguf;           /* a GGUF source, which holds its tokenizer */
-    const char *dir;                       /* or else the folder with the tokenizer files */
-    const struct npk_container *container; /* a Q4NX source */
+    const npk_input *input;                    /* what `path` turned out to be */
+    const struct npk_model *source;            /* as given to npk_model_open_against */
+    const struct npk_safetensors *safetensors; /* the header of a source in that framing */
+    const struct npk_gguf *gguf;               /* a GGUF source, which holds its tokenizer */
+    const char *dir;                           /* or else the folder with the tokenizer files */
+    const struct npk_container *container;     /* a Q4NX source */
 } npk_model;
 
 /* Reads headers only. What makes the whole unreadable fails; what concerns single tensors is left
  * in `refusals`, for the caller to report together. An open model may be read by many threads. */
 npk_status npk_model_open(npk_job *job, const char *path, npk_model **model, npk_error *err);
+
+/* The same, but a bare container that has no config.json takes the geometry of `source`. */
+npk_status npk_model_open_against(npk_job *job, const char *path, const npk_model *source,
+                                  npk_model **model, npk_error *err);
+
 void npk_model_close(npk_model *model); /* NULL is allowed */
+
+/* Refuses a source that ends in zeros, as an unfinished download does. Reads a little data. */
+npk_status npk_model_check_tail(const npk_model *model, npk_error *err);
 
 /* Borrowed, or NULL. `suffix` follows "model.layers.<layer>.". */
 const npk_tensor *npk_model_find(const npk_model *model, const char *name);
 const npk_tensor *npk_model_find_in_layer(const npk_model *model, uint32_t layer,
                                           const char *suffix);
 
-/* For sources. A loader gets a model with `path` and `name` set. It sets `format`, calls
+/* For sources. A loader gets a model with `path`, `name` and `input` set. It sets `format`, calls
  * npk_model_set_config, and adds tensors. npk_model_open then matches them with the family's
  * table, checks their shapes, refuses what is missing or unknown, and ties the head. */
 typedef npk_status (*npk_model_loader)(npk_model *model, npk_job *job, npk_error *err);
@@ -55,5 +79,8 @@ npk_status npk_model_set_config(npk_model *model, const struct npk_family *famil
 /* Adds a view of all of `store`, for the caller to adjust if `tensor` is given. Copies `name`. */
 npk_status npk_model_add(npk_model *model, const char *name, const npk_store *store,
                          npk_tensor **tensor, npk_error *err);
+
+/* Gives a model without a head a view of its embedding, unless the config says it is untied. */
+npk_status npk_model_tie_head(npk_model *model, npk_error *err);
 
 #endif

@@ -13,6 +13,11 @@ typedef struct {
     uint64_t clamped;        /* how many were */
     npk_buffer raw, decoded; /* free for a store to use during one call */
     npk_buffer pivot, moved; /* the view's own */
+
+    /* Kept between calls, for a store whose unit is larger than a band. */
+    npk_buffer held;
+    const void *held_by;
+    uint64_t held_at;
 } npk_reader;
 
 void npk_reader_free(npk_reader *reader);
@@ -71,6 +76,9 @@ typedef struct {
     const struct npk_rule *rule; /* its row in the family's table */
     int layer;                   /* -1 outside the layers */
 } npk_tensor;
+
+/* A view of all of `store`. */
+npk_tensor npk_tensor_of(const char *name, const npk_store *store);
 
 bool npk_tensor_is_ternary(const npk_tensor *tensor); /* npk_tensor_t2 works */
 npk_codes npk_tensor_codes(const npk_tensor *tensor); /* npk_tensor_groups works, unless NONE */

@@ -1,0 +1,52 @@
+/* npu-pack.json: what a container cannot say about itself. docs/formats.md lists the keys. */
+#ifndef NPK_FORMAT_MANIFEST_H
+#define NPK_FORMAT_MANIFEST_H
+
+#include "base/collections.h"
+#include "base/json.h"
+
+#define NPK_MANIFEST_FILE "npu-pack.json"
+
+enum { NPK_MANIFEST_VERSION = 1 };
+
+typedef enum {
+    NPK_ROUTE_EXACT,  /* no value changes */
+    NPK_ROUTE_REPACK, /* codes are kept; floats and parameters are rounded to bf16 */
+    NPK_ROUTE_REQUANT /* new codes are chosen */
+} npk_route;
+
+const char *npk_route_name(npk_route route);
+
+typedef struct {
+    const char *name, *kind;
+    uint64_t rows, cols; /* unpadded */
+    const char *source, *source_type;
+    npk_route route;
+    double error; /* relative RMS, against the source */
+    uint64_t checksum, piece_bytes;
+} npk_manifest_tensor;
+
+typedef struct {
+    const char *source_name, *source_format;
+    const char *family, *target, *encoding;
+    uint32_t ffn;                            /* before padding */
+    uint32_t fold_block;                     /* 0 if the model is not folded */
+    uint64_t fold_checksum, header_checksum; /* of the sign table, and of the container's header */
+    uint64_t clamped;                        /* +2 codes written as +1 */
+    npk_list files;                          /* the names that import wrote */
+    npk_list incomplete;                     /* a sentence for each gap */
+    npk_list tensors;                        /* of npk_manifest_tensor */
+    npk_index by_name;                       /* filled by parsing */
+} npk_manifest;
+
+/* Everything lives in `arena`. */
+npk_status npk_manifest_parse(npk_arena *arena, const char *text, size_t size, const char *origin,
+                              npk_manifest **manifest, npk_error *err);
+
+/* *manifest is NULL if `dir` has none. */
+npk_status npk_manifest_load(npk_arena *arena, const char *dir, npk_manifest **manifest,
+                             npk_error *err);
+
+npk_status npk_manifest_save(const npk_manifest *manifest, const char *dir, npk_error *err);
+
+#endif

@@ -1,0 +1,150 @@
+/* Opens a container with the files that describe it: config, manifest and sign table. */
+#include "model/container.h"
+
+#include <inttypes.h>
+
+#include "base/files.h"
+#include "format/had1.h"
+#include "kernel/hadamard.h"
+
+static npk_status find_family(const npk_model *model, const npk_container *container,
+                              const npk_json *config, const char *origin, const npk_family **family,
+                              npk_error *err)
+{
+    const char *model_type = npk_json_get_string(config, "model_type", "");
+    *family = container->manifest ? npk_family_by_name(container->manifest->family)
+                                  : npk_family_by_model_type(model_type);
+    if (!*family && model->source && !container->manifest)
+        *family = model->source->family;
+    if (*family)
+        return NPK_OK;
+    npk_text known = {0};
+    npk_family_list(&known);
+    npk_status status = npk_refuse(
+        err, "%s: the model type '%s' is not supported; we know %s", origin,
+        container->manifest ? container->manifest->family : model_type, npk_text_get(&known));
+    npk_text_free(&known);
+    return status;
+}
+
+static npk_json *copy_members(const npk_json *from)
+{
+    npk_json *copy = npk_json_object();
+    for (npk_json_member m = {0}; npk_json_next(from, &m);)
+        npk_json_put_shared(copy, m.key, m.value);
+    return copy;
+}
+
+static npk_status read_config(npk_model *model, npk_container *container, npk_error *err)
+{
+    const npk_model *source = model->source;
+    container->has_config = npk_dir_has(model->dir, NPK_CONFIG_FILE);
+    if (!container->has_config && source)
+        return npk_model_set_config(model, source->family, copy_members(source->config),
+                                    source->path, err);
+    if (!container->has_config)
+        return npk_refuse(err,
+                          "%s has no config.json beside it, and a container alone does not "
+                          "say what its tensors are",
+                          model->input->file.text);
+    npk_path path;
+    npk_json *config;
+    const npk_family *family;
+    NPK_TRY(npk_path_join(&path, model->dir, NPK_CONFIG_FILE, err));
+    NPK_TRY(npk_json_load(path.text, &model->arena, &config, err));
+    npk_config_flatten(config);
+    NPK_TRY(find_family(model, container, config, path.text, &family, err));
+    return npk_model_set_config(model, family, npk_json_share(config), path.text, err);
+}
+
+/* Returns the width that config.json states. The model gets the true one, where that is known
+ * and the stated one is its padding. */
+static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
+{
+    uint32_t stated = model->dims.ffn;
+    if (!container->has_config)
+        return 0;
+    uint32_t known = container->manifest ? container->manifest->ffn
+                     : model->source     ? model->source->dims.ffn
+                                         : stated;
+    if (known < stated && stated == npk_padded_ffn(known)) {
+        model->dims.ffn = known;
+        npk_json_put_int(model->config, "intermediate_size", known);
+    }
+    return stated;
+}
+
+static npk_status read_fold(npk_model *model, npk_container *container, npk_error *err)
+{
+    if (!container->has_config) {
+        model->fold = model->source->fold;
+        model->fold_block = model->source->fold_block;
+        return NPK_OK;
+    }
+    const char *name = npk_json_get_string(model->config, "q4nx_hadamard", "");
+    int64_t block = *name ? npk_json_get_int(model->config, "q4nx_hadamard_block", 1024) : 0;
+    const npk_manifest *manifest = container->manifest;
+    if (manifest && manifest->fold_block && !*name)
+        npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
+                      "the weights are folded, but q4nx_hadamard names no sign table, so the model "
+                      "would answer with noise; set it to \"" NPK_HAD1_FILE "\"");
+    else if (manifest && manifest->fold_block != block)
+        npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
+                      "asks for a Hadamard block of %" PRId64 ", but the weights have %" PRIu32
+                      " (0: not folded)",
+                      block, manifest->fold_block);
+    if (!*name)
+        return NPK_OK;
+    if (block <= 0 || !npk_is_hadamard_block((size_t)block, NPK_MAX_WIDTH))
+        return npk_refuse(err, "%s: q4nx_hadamard_block is %" PRId64 "; expected a power of two",
+                          model->path, block);
+    model->fold_block = (uint32_t)block;
+    const char *path =
+        *name == '/' ? name : npk_arena_printf(&model->arena, "%s/%s", model->dir, name);
+    if (!path)
+        return npk_no_memory(err);
+    npk_error reason;
+    npk_status status = npk_os_kind(path) == NPK_MISSING
+                            ? npk_refuse(&reason, "the sign table %s is missing", path)
+                            : npk_had1_load(&model->arena, path, &model->fold, &reason);
+    return npk_notes_absorb(&model->refusals, name, status, &reason, err);
+}
+
+static void check_fold_widths(npk_model *model)
+{
+    for (size_t i = 0; model->fold && i < model->tensors.count; i++) {
+        const npk_tensor *tensor = model->tensors.items[i];
+        if (npk_tensor_is_ternary(tensor) &&
+            (!npk_had1_find(model->fold, tensor->cols) ||
+             !npk_is_hadamard_block(model->fold_block, tensor->cols)))
+            npk_notes_add(&model->refusals, tensor->store->name,
+                          "its width %" PRIu32 " has no sign vector, or is not whole blocks",
+                          tensor->cols);
+    }
+}
+
+npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
+{
+    npk_container *container = npk_arena_alloc(&model->arena, 1, sizeof *container);
+    npk_safetensors *header;
+    npk_manifest *manifest = NULL;
+    npk_path name;
+    if (!container)
+        return npk_no_memory(err);
+    model->format = "q4nx";
+    model->dir = model->input->dir.text;
+    model->container = container;
+    NPK_TRY(npk_safetensors_open(&model->arena, model->input->file.text, &header, err));
+    NPK_TRY(npk_path_name(&name, model->input->file.text, err));
+    if (npk_equal(name.text, NPK_CONTAINER_FILE))
+        NPK_TRY(npk_manifest_load(&model->arena, model->dir, &manifest, err));
+    container->header = header;
+    container->file = header->files.items[0];
+    container->manifest = manifest;
+
+    NPK_TRY(read_config(model, container, err));
+    NPK_TRY(read_fold(model, container, err));
+    NPK_TRY(npk_container_match(model, container, job, unpad_ffn(model, container), err));
+    check_fold_widths(model);
+    return NPK_OK;
+}

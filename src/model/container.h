@@ -1,0 +1,44 @@
+/* A Q4NX directory or bare container as a model. */
+#ifndef NPK_MODEL_CONTAINER_H
+#define NPK_MODEL_CONTAINER_H
+
+#include "format/manifest.h"
+#include "model/slots.h"
+
+#define NPK_CONTAINER_FILE "model.q4nx"
+#define NPK_CONFIG_FILE    "config.json"
+
+typedef struct npk_container {
+    const npk_safetensors *header;
+    npk_file *file;               /* for npk_file_map */
+    const npk_manifest *manifest; /* NULL for anyone else's */
+    const npk_encoding *encoding; /* the manifest's, the options', or else the best guess */
+    bool has_config;              /* or else the geometry is the source's */
+    npk_list slots;               /* of npk_slot, each with its entry's file and offset */
+} npk_container;
+
+npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err);
+
+/* The slot that a tensor is read from: its form, kind, offset and padded shape. NULL if the
+ * tensor is not a container's. */
+const npk_slot *npk_container_slot(const npk_tensor *tensor);
+
+/* container_store.c: one part of a slot as a store. It borrows the slot. */
+typedef struct {
+    npk_store store;
+    const npk_slot *slot;
+    uint32_t part;
+} npk_slot_store;
+
+npk_slot_store npk_slot_store_of(const npk_slot *slot, uint32_t part);
+npk_tensor npk_slot_view(const npk_slot_store *store); /* with the slot's gain taken out */
+
+/* container_match.c: finds the encoding, and gives the model a tensor for each slot found.
+ * `stored_ffn` is 0 for what the target wants. */
+npk_status npk_container_match(npk_model *model, npk_container *container, npk_job *job,
+                               uint32_t stored_ffn, npk_error *err);
+
+/* Adds a note, and returns true, if the entry has chunks of a width that we do not know. */
+bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes);
+
+#endif

@@ -1,0 +1,136 @@
+#include "model/family.h"
+
+#include <stdio.h>
+
+#include "base/checked.h"
+
+const npk_family *npk_family_by_name(const char *name)
+{
+    for (const npk_family *family = npk_families; family->name; family++)
+        if (npk_equal(family->name, name))
+            return family;
+    return NULL;
+}
+
+const npk_family *npk_family_by_model_type(const char *model_type)
+{
+    for (const npk_family *family = npk_families; family->name; family++)
+        for (size_t i = 0; i < NPK_COUNT(family->model_types); i++)
+            if (npk_equal(family->model_types[i], model_type))
+                return family;
+    return NULL;
+}
+
+const npk_family *npk_family_by_architecture(const char *gguf_architecture)
+{
+    for (const npk_family *family = npk_families; family->name; family++)
+        if (npk_equal(family->gguf_architecture, gguf_architecture))
+            return family;
+    return NULL;
+}
+
+void npk_family_list(npk_text *text)
+{
+    for (const npk_family *family = npk_families; family->name; family++)
+        npk_text_printf(text, "%s%s", family == npk_families ? "" : ", ", family->name);
+}
+
+npk_rules npk_family_rules(const npk_family *family)
+{
+    npk_rules rules = {{NULL}};
+    for (size_t set = 0; set < NPK_MAX_RULE_SETS && family->rules[set]; set++) {
+        for (const npk_rule *rule = family->rules[set]; rule->name; rule++) {
+            size_t at = 0;
+            while (rules.at[at] && !npk_equal(rules.at[at]->name, rule->name))
+                at++;
+            if (!rules.at[at])
+                rules.at[at] = rule;
+        }
+    }
+    return rules;
+}
+
+bool npk_rule_applies(const npk_rule *rule, const npk_dims *dims, int layer)
+{
+    if (layer < 0)
+        return rule->scope == NPK_ONCE;
+    npk_layer_kind kind = dims->layer_kinds[layer];
+    switch (rule->scope) {
+    case NPK_IN_EVERY_LAYER:
+        return true;
+    case NPK_IN_ATTENTION:
+        return kind == NPK_LAYER_ATTENTION || kind == NPK_LAYER_SLIDING;
+    case NPK_IN_DELTA_NET:
+        return kind == NPK_LAYER_DELTA_NET;
+    case NPK_IN_CONVOLUTION:
+        return kind == NPK_LAYER_CONVOLUTION;
+    case NPK_WITH_DRAFT:
+        return (uint32_t)layer == dims->layers;
+    default:
+        return false;
+    }
+}
+
+static bool shares_keys(const npk_dims *dims, int layer)
+{
+    return layer >= 0 && dims->kv_shared_layers &&
+           (uint32_t)layer + dims->kv_shared_layers >= dims->layers;
+}
+
+bool npk_rule_is_required(const npk_rule *rule, const npk_dims *dims, int layer)
+{
+    bool shared = shares_keys(dims, layer) &&
+                  (rule->rows == NPK_KEYS || npk_equal(rule->name, "self_attn.k_norm.weight"));
+    return !rule->optional && !shared && layer != (int)dims->layers;
+}
+
+uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer)
+{
+    bool global = layer >= 0 && dims->layer_kinds[layer] == NPK_LAYER_ATTENTION;
+    uint64_t head_dim = global && dims->global_head_dim ? dims->global_head_dim : dims->head_dim;
+    uint64_t hidden = dims->hidden, ffn = dims->ffn;
+    uint64_t values = (uint64_t)dims->value_heads * dims->value_dim;
+    const uint64_t lengths[] = {
+        [NPK_ONE] = 1,
+        [NPK_ANY] = 0,
+        [NPK_HIDDEN] = hidden,
+        [NPK_HIDDEN_2] = 2 * hidden,
+        [NPK_HIDDEN_3] = 3 * hidden,
+        [NPK_VOCAB] = dims->vocab,
+        [NPK_FFN] = dims->shared_layers_are_wide && shares_keys(dims, layer) ? 2 * ffn : ffn,
+        [NPK_HEADS] = dims->heads,
+        [NPK_HEAD_DIM] = head_dim,
+        [NPK_QUERIES] = dims->heads * head_dim,
+        [NPK_QUERIES_AND_GATES] = 2 * head_dim * dims->heads,
+        [NPK_KEYS] = dims->kv_heads * head_dim,
+        [NPK_EXPERTS] = dims->experts,
+        [NPK_EXPERTS_FFN] = dims->experts * ffn,
+        [NPK_EXPERTS_HIDDEN] = dims->experts * hidden,
+        [NPK_SHARED_FFN] = dims->shared_ffn,
+        [NPK_DELTA_CHANNELS] = 2 * (uint64_t)dims->key_heads * dims->key_dim + values,
+        [NPK_DELTA_VALUES] = values,
+        [NPK_DELTA_HEADS] = dims->value_heads,
+        [NPK_DELTA_HEAD_DIM] = dims->value_dim,
+        [NPK_KERNEL] = dims->conv_kernel,
+        [NPK_PER_LAYER] = dims->per_layer_input,
+        [NPK_PER_LAYER_ALL] = (uint64_t)dims->per_layer_input * dims->layers,
+    };
+    return lengths[extent];
+}
+
+npk_name npk_rule_name(const npk_rule *rule, const npk_dims *dims, int layer)
+{
+    npk_name name;
+    if (rule->scope == NPK_ONCE || rule->scope == NPK_WITH_DRAFT)
+        snprintf(name.text, sizeof name.text, "%s", rule->name);
+    else if (layer == (int)dims->layers)
+        snprintf(name.text, sizeof name.text, "model.mtp.layers.0.%s", rule->name);
+    else
+        snprintf(name.text, sizeof name.text, "model.layers.%d.%s", layer, rule->name);
+    return name;
+}
+
+bool npk_name_is_draft(const char *name)
+{
+    return npk_starts_with(name, "model.mtp.");
+}
