@@ -65,6 +65,18 @@ npk_status npk_notes_refuse(const npk_notes *notes, const char *path, npk_error 
     return status;
 }
 
+npk_json *npk_notes_json(const npk_notes *notes)
+{
+    npk_json *array = notes->failed ? NULL : npk_json_array();
+    for (size_t i = 0; i < npk_notes_count(notes); i++) {
+        npk_json *note = npk_json_object();
+        npk_json_put_string(note, "tensor", npk_notes_at(notes, i)->subject);
+        npk_json_put_string(note, "message", npk_notes_at(notes, i)->message);
+        npk_json_push(array, note);
+    }
+    return array;
+}
+
 void npk_notes_free(npk_notes *notes)
 {
     npk_arena_free(&notes->arena);

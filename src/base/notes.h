@@ -3,6 +3,7 @@
 #define NPK_BASE_NOTES_H
 
 #include "base/collections.h"
+#include "base/json.h"
 
 typedef struct {
     const char *subject; /* "" when it concerns the whole */
@@ -37,6 +38,9 @@ void npk_notes_append(npk_notes *notes, const npk_notes *more);
 
 /* NPK_OK if there are none; otherwise refuses `path` with as many as the message holds. */
 npk_status npk_notes_refuse(const npk_notes *notes, const char *path, npk_error *err);
+
+/* A list of {"tensor": subject, "message"}. */
+npk_json *npk_notes_json(const npk_notes *notes);
 
 void npk_notes_free(npk_notes *notes);
 

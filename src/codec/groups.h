@@ -5,6 +5,7 @@
 #ifndef NPK_CODEC_GROUPS_H
 #define NPK_CODEC_GROUPS_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -60,5 +61,11 @@ static inline npk_groups npk_groups_slice(const npk_groups *all, uint32_t first,
 typedef struct {
     double error, norm;
 } npk_loss;
+
+/* Against a norm of 0, any error counts as 1. */
+static inline double npk_relative_error(const npk_loss *loss)
+{
+    return loss->norm > 0 ? sqrt(fabs(loss->error) / loss->norm) : loss->error > 0;
+}
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "format/had1.h"
 #include "kernel/hadamard.h"
@@ -74,6 +75,16 @@ static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
     return stated;
 }
 
+uint64_t npk_fold_checksum(const npk_had1 *fold)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0; i < fold->count; i++) {
+        size_t size = fold->widths[i] * sizeof(float);
+        sum += npk_checksum(NPK_CPU_SCALAR, fold->signs[i], size, size, i);
+    }
+    return sum;
+}
+
 static npk_status read_fold(npk_model *model, npk_container *container, npk_error *err)
 {
     if (!container->has_config) {
@@ -107,6 +118,9 @@ static npk_status read_fold(npk_model *model, npk_container *container, npk_erro
     npk_status status = npk_os_kind(path) == NPK_MISSING
                             ? npk_refuse(&reason, "the sign table %s is missing", path)
                             : npk_had1_load(&model->arena, path, &model->fold, &reason);
+    if (status == NPK_OK && manifest && manifest->fold_block &&
+        manifest->fold_checksum != npk_fold_checksum(model->fold))
+        status = npk_refuse(&reason, "its signs are not those that the weights were folded with");
     return npk_notes_absorb(&model->refusals, name, status, &reason, err);
 }
 

@@ -19,6 +19,9 @@ typedef struct npk_container {
 
 npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err);
 
+/* A sign table's checksum, with each vector as one piece. */
+uint64_t npk_fold_checksum(const struct npk_had1 *fold);
+
 /* The slot that a tensor is read from: its form, kind, offset and padded shape. NULL if the
  * tensor is not a container's. */
 const npk_slot *npk_container_slot(const npk_tensor *tensor);

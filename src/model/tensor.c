@@ -35,12 +35,16 @@ npk_tensor npk_tensor_of(const char *name, const npk_store *store)
         .name = name, .rows = store->rows, .cols = store->cols, .store = store, .layer = -1};
 }
 
-/* Whether the view can move codes in runs of `unit` columns, with no arithmetic. */
+bool npk_tensor_is_transformed(const npk_tensor *tensor)
+{
+    return tensor->unrotate_block || tensor->negate_exp || tensor->gain != 0 || tensor->addend != 0;
+}
+
+/* Whether the view can move codes in runs of `unit` columns. */
 static bool keeps_codes(const npk_tensor *tensor, uint32_t unit)
 {
-    return !tensor->unrotate_block && !tensor->negate_exp && tensor->gain == 0 &&
-           tensor->addend == 0 && tensor->cols % unit == 0 && tensor->col_order.unit % unit == 0 &&
-           tensor->col_order.skip % unit == 0;
+    return !npk_tensor_is_transformed(tensor) && tensor->cols % unit == 0 &&
+           tensor->col_order.unit % unit == 0 && tensor->col_order.skip % unit == 0;
 }
 
 bool npk_tensor_is_ternary(const npk_tensor *tensor)

@@ -80,8 +80,9 @@ typedef struct {
 /* A view of all of `store`. */
 npk_tensor npk_tensor_of(const char *name, const npk_store *store);
 
-bool npk_tensor_is_ternary(const npk_tensor *tensor); /* npk_tensor_t2 works */
-npk_codes npk_tensor_codes(const npk_tensor *tensor); /* npk_tensor_groups works, unless NONE */
+bool npk_tensor_is_transformed(const npk_tensor *tensor); /* its floats are not the store's */
+bool npk_tensor_is_ternary(const npk_tensor *tensor);     /* npk_tensor_t2 works */
+npk_codes npk_tensor_codes(const npk_tensor *tensor);     /* npk_tensor_groups works, unless NONE */
 
 /* These refuse NaN and infinity, naming the file, the tensor and the row. */
 

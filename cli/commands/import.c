@@ -1,0 +1,136 @@
+#include "pack/import.h"
+
+#include <inttypes.h>
+
+#include "cli.h"
+#include "print.h"
+
+static const char *text_of(const npk_json *object, const char *key)
+{
+    return npk_json_get_string(object, key, "-");
+}
+
+static void print_plan(const npk_json *steps)
+{
+    cli_table table = {.align = "lllll"};
+    cli_table_row(&table, "tensor\tfrom\tto\troute\tstored shape");
+    for (size_t i = 0; i < npk_json_length(steps); i++) {
+        const npk_json *step = npk_json_at(steps, i);
+        const char *name = text_of(step, "name");
+        cli_table_row(&table, "%s\t%s\t%s\t%s\t%s",
+                      name + (npk_starts_with(name, "model.") ? 6 : 0),
+                      text_of(step, "source_type"), text_of(step, "kind"), text_of(step, "route"),
+                      cli_shape(npk_json_get(step, "shape")).text);
+    }
+    cli_table_print(&table);
+    printf("\n");
+}
+
+static void print_routes(const npk_json *routes, bool ran)
+{
+    cli_table table = {.align = "lllrrrr"};
+    cli_table_row(&table, "from\tto\troute\ttensors\tsize%s", ran ? "\tmean error\tworst" : "");
+    for (size_t i = 0; i < npk_json_length(routes); i++) {
+        const npk_json *route = npk_json_at(routes, i);
+        cli_word errors = {""};
+        if (ran)
+            snprintf(errors.text, sizeof errors.text, "\t%.2g\t%.2g",
+                     npk_json_get_real(route, "mean_error", 0),
+                     npk_json_get_real(route, "worst_error", 0));
+        cli_table_row(&table, "%s\t%s\t%s\t%" PRId64 "\t%s%s", text_of(route, "source_type"),
+                      text_of(route, "kind"), text_of(route, "route"),
+                      npk_json_get_int(route, "tensors", 0),
+                      cli_bytes(npk_json_get_int(route, "bytes", 0)).text, errors.text);
+    }
+    cli_table_print(&table);
+}
+
+static void print_next_step(const npk_json *report, bool for_flm)
+{
+    const char *dir = text_of(report, "output");
+    bool ternary = npk_equal(text_of(report, "encoding"), "t2");
+    if (ternary && !npk_json_get(report, "stream"))
+        printf("Next:  npu-pack stream %s\n       ", cli_argument(dir).text);
+    else
+        printf("Next:  ");
+    printf("npu-pack verify %s", cli_argument(dir).text);
+    printf(" --against %s\n", cli_argument(text_of(report, "source")).text);
+    if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
+        printf("       npu-pack install %s --as NAME:SIZE\n", cli_argument(dir).text);
+}
+
+static void render(const npk_json *report)
+{
+    bool ran = !npk_json_get_bool(report, "dry_run", false);
+    bool for_flm = npk_equal(text_of(report, "target"), "flm");
+    const npk_json *gaps = npk_json_get(report, "incomplete"),
+                   *images = npk_json_get(report, "stream");
+    if (!ran)
+        print_plan(npk_json_get(report, "plan"));
+    print_routes(npk_json_get(report, "routes"), ran);
+    printf("\n");
+    cli_line("%s%s: %s%s for %s as %s, %" PRId64 " tensors, %s.", ran ? "Wrote " : "Would write",
+             ran ? text_of(report, "output") : "",
+             npk_json_get_bool(report, "folded", false) ? "folded " : "", text_of(report, "family"),
+             for_flm ? "FastFlowLM" : "the 1bit engine", text_of(report, "encoding"),
+             npk_json_get_int(report, "tensors", 0),
+             cli_bytes(npk_json_get_int(report, "container_bytes", 0)).text);
+    for (size_t i = 0; i < npk_json_length(gaps); i++)
+        cli_line("Left out %s: %s", text_of(npk_json_at(gaps, i), "tensor"),
+                 text_of(npk_json_at(gaps, i), "message"));
+    if (for_flm)
+        cli_line("%s", text_of(npk_json_get(report, "flm_base"), "summary"));
+    (void)images;
+    if (ran)
+        print_next_step(report, for_flm);
+}
+
+static npk_status run(cli *c)
+{
+    const char *dir = cli_value(c, "output"), *quantiser = cli_value(c, "quantiser");
+    if (!c->job.options.dry_run)
+        NPK_TRY(cli_require(c, "output", &dir));
+    bool minmax = npk_equal(quantiser, "minmax");
+    if (quantiser && !minmax && !npk_equal(quantiser, "search"))
+        return npk_fail(c->err, NPK_ERR_USAGE, "--quantiser is '%s'; expected search or minmax",
+                        quantiser);
+    npk_json *report;
+    NPK_TRY(npk_import_model(&c->job, c->operands[0], dir,
+                             minmax ? NPK_REQUANT_MINMAX : NPK_REQUANT_SEARCH, &report, c->err));
+    return cli_report(c, report, render);
+}
+
+static const cli_flag flags[] = {
+    {"output", 'o', "DIR", "the model directory to write"},
+    {"target", 0, "flm|1bit",
+     "FastFlowLM or the 1bit engine (default: flm, but 1bit for ternary "
+     "models and Ryzen AI packs)"},
+    CLI_FLAG_ENCODING,
+    {"like", 0, "DIR", "take kernel keys, encoding and kernel links from an installed model"},
+    {"stream", 0, "LAYOUT", "add a ternary model's images: t2s2, t2s1 or pb16i"},
+    {"dry-run", 'n', NULL, "print the plan and write nothing"},
+    CLI_FLAG_PAD,
+    CLI_FLAG_CLAMP,
+    {"allow-incomplete", 0, NULL, "leave refused tensors out, and record them in the manifest"},
+    {"quantiser", 0, "NAME", "search (default), or minmax to compare with"},
+    CLI_FLAG_Q2_0,
+    CLI_FLAG_RULES,
+    {0},
+};
+
+const cli_command cli_import_command = {
+    .name = "import",
+    .usage = "SOURCE -o DIR",
+    .summary = "write a complete model directory",
+    .details =
+        "SOURCE is a GGUF, a Hugging Face folder, a Ryzen AI pack or a Q4NX directory. Codes "
+        "are kept wherever the target can hold them. What has to be requantised is listed "
+        "with its relative RMS error.",
+    .examples = "npu-pack import Qwen3-4B-Q4_K_M.gguf -o qwen3\n"
+                "npu-pack import my-finetune/ --dry-run\n"
+                "npu-pack import Ternary-Bonsai-2-27B-PTQ1_0.gguf -o bonsai --stream t2s2",
+    .flags = flags,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,39 @@
+/* Describing, importing, streaming and verifying models.
+ *
+ * Each call does what the program's command of that name does. If `report` is not NULL, it gets
+ * the text that the command prints under --json, to be released with npk_report_free; after a
+ * failure other than NPK_ERR_CHECK it gets NULL. Calls share no state, and may run side by side. */
+#ifndef NPUPACK_PACK_H
+#define NPUPACK_PACK_H
+
+#include "npupack/core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The command `info`: what a GGUF, safetensors model, Ryzen AI pack, container or model directory
+ * holds, from its headers. */
+NPK_API npk_status npk_describe(const char *path, const npk_options *options, char **report,
+                                npk_error *err);
+
+/* Writes the model directory `dir`, whole or not at all. With options->layout it gets images too.
+ * `dir` may be NULL under options->dry_run. */
+NPK_API npk_status npk_import(const char *source, const char *dir, const npk_options *options,
+                              char **report, npk_error *err);
+
+/* Adds the images of options->layout to a ternary directory: from its t2 chunks, or from the
+ * images in the folder `from` if that is not NULL. */
+NPK_API npk_status npk_stream(const char *dir, const char *from, const npk_options *options,
+                              char **report, npk_error *err);
+
+/* Checks a directory or bare container, and with `against` its every weight. NPK_ERR_CHECK means
+ * that the report lists problems. */
+NPK_API npk_status npk_verify(const char *path, const char *against, const npk_options *options,
+                              char **report, npk_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

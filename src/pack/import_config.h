@@ -1,0 +1,19 @@
+/* The config.json of an import, and what --like takes from an installed model. */
+#ifndef NPK_PACK_IMPORT_CONFIG_H
+#define NPK_PACK_IMPORT_CONFIG_H
+
+#include "pack/flm_bases.h"
+#include "pack/plan.h"
+
+/* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. NULL if
+ * memory runs out. */
+npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_match *base,
+                            const npk_model *like);
+
+/* Adds a refusal for each way in which `like`'s kernels would not fit the plan. */
+void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals);
+
+/* Links `like`'s kernels and towers into `dir`. */
+npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err);
+
+#endif
