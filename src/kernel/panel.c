@@ -27,7 +27,7 @@ static float sum_unfit_row(const uint8_t *band, uint32_t row, const int8_t *a, u
     return y;
 }
 
-static void emit_scaled(const npk_panel *panel, npk_band band, const int64_t *sums)
+static void emit_scaled(const npk_panel *panel, npk_tile_band band, const int64_t *sums)
 {
     const npk_weights *weights = panel->weights;
     uint32_t count = NPK_MIN(panel->out_count - band.row, (uint32_t)NPK_T2_ROWS);

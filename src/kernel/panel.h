@@ -8,7 +8,7 @@ enum { NPK_PANEL_BANDS = 72, NPK_PANEL_ROWS = 16 }; /* at most */
 
 typedef struct {
     const npk_weights *weights;
-    npk_band bands[NPK_PANEL_BANDS];
+    npk_tile_band bands[NPK_PANEL_BANDS];
     size_t band_count;
     const int8_t *a; /* [rows][weights->cols] */
     size_t rows;

@@ -32,17 +32,17 @@ npk_status npk_weights_check_shape(const npk_layout *layout, uint64_t rows, uint
                       cols, rows, NPK_T2_COLS, NPK_IMAGE_MAX_COLS, NPK_T2_ROWS, NPK_IMAGE_MAX_ROWS);
 }
 
-npk_band npk_weights_band(const npk_weights *weights, size_t index)
+npk_tile_band npk_weights_band(const npk_weights *weights, size_t index)
 {
     uint32_t band = (uint32_t)index;
     if (!weights->layout)
-        return (npk_band){weights->tiles + band * npk_t2_band_bytes(weights->cols),
-                          band * NPK_T2_ROWS};
+        return (npk_tile_band){weights->tiles + band * npk_t2_band_bytes(weights->cols),
+                               band * NPK_T2_ROWS};
     uint32_t per_core = weights->rows / NPK_IMAGE_ROWS;
     uint32_t per_column = per_core * NPK_IMAGE_COLUMN_CORES, within = band % per_column;
     band += within % NPK_IMAGE_COLUMN_CORES * per_core + within / NPK_IMAGE_COLUMN_CORES - within;
     uint64_t tile = npk_image_tile(weights->rows, weights->cols, band, 0);
-    return (npk_band){weights->tiles + tile * weights->tile_bytes, band * NPK_T2_ROWS};
+    return (npk_tile_band){weights->tiles + tile * weights->tile_bytes, band * NPK_T2_ROWS};
 }
 
 typedef struct {
@@ -56,7 +56,7 @@ static npk_status inspect_t2_band(void *context, size_t index, int worker, npk_e
     (void)worker;
     const inspection *in = context;
     uint32_t cols = in->weights->cols;
-    npk_band band = npk_weights_band(in->weights, index);
+    npk_tile_band band = npk_weights_band(in->weights, index);
     NPK_TRY(npk_t2_check_codes(in->cpu, band.tiles, 0, NPK_T2_ROWS, cols, band.row, err));
     int16_t *e_ref = in->e_ref + band.row;
     uint32_t unfit = npk_image_exponents(band.tiles, cols, e_ref);
@@ -100,7 +100,7 @@ static npk_status inspect_t2s_band(void *context, size_t index, int worker, npk_
 {
     (void)worker;
     const inspection *in = context;
-    npk_band band = npk_weights_band(in->weights, index);
+    npk_tile_band band = npk_weights_band(in->weights, index);
     for (uint32_t k_tile = 0; k_tile < in->weights->cols / NPK_T2_COLS; k_tile++)
         if (npk_t2_count_reserved(in->cpu, band.tiles + k_tile * in->weights->k_stride, 1))
             return refuse_reserved(in->weights, band.row, k_tile * NPK_T2_COLS, err);

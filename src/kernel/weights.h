@@ -60,9 +60,9 @@ npk_status npk_weights_require_fit(const npk_weights *weights, npk_error *err);
 typedef struct {
     const uint8_t *tiles; /* the leftmost */
     uint32_t row;         /* the first of 32 */
-} npk_band;
+} npk_tile_band;
 
 /* Bands are numbered here in the order in which they are stored. */
-npk_band npk_weights_band(const npk_weights *weights, size_t index);
+npk_tile_band npk_weights_band(const npk_weights *weights, size_t index);
 
 #endif
