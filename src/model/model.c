@@ -9,9 +9,12 @@
 #include "model/container.h"
 #include "model/family.h"
 #include "model/gguf_source.h"
+#include "model/hf_source.h"
 
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
     [NPK_INPUT_GGUF] = npk_gguf_load,
+    [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
+    [NPK_INPUT_HF_FOLDER] = npk_hf_load,
     [NPK_INPUT_Q4NX_FILE] = npk_container_load,
     [NPK_INPUT_Q4NX_DIR] = npk_container_load,
 };
@@ -119,6 +122,7 @@ static npk_status match_rules(npk_model *model, npk_error *err)
         NPK_TRY(npk_index_put(&refused, &model->arena, npk_notes_at(&model->refusals, i)->subject,
                               model, err));
 
+    bool loader_names_gaps = model->container || model->safetensors;
     npk_rules rules = npk_family_rules(model->family);
     for (int layer = -1; layer <= (int)model->dims.layers; layer++) {
         for (const npk_rule **rule = rules.at; *rule; rule++) {
@@ -128,7 +132,7 @@ static npk_status match_rules(npk_model *model, npk_error *err)
                 npk_index_get(&model->by_name, npk_rule_name(*rule, &model->dims, layer).text);
             if (tensor) {
                 check_shape(model, tensor, *rule, layer);
-            } else if (npk_rule_is_required(*rule, &model->dims, layer) && !model->container) {
+            } else if (npk_rule_is_required(*rule, &model->dims, layer) && !loader_names_gaps) {
                 npk_name name = source_name(model, *rule, layer);
                 if (!npk_index_get(&refused, name.text))
                     npk_notes_add(&model->refusals, name.text, "is missing; a %s model needs it",
