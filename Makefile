@@ -45,7 +45,7 @@ lint: deps-lint configured $(VENV)/ready ## check format, folder order and stati
 format: deps-lint $(VENV)/ready ## format the C and the Python in place
 	@clang-format -i $(C_FILES) && $(VENV)/bin/ruff format --quiet .
 
-bench: everything $(VENV)/ready ## run every benchmark in bench/
+bench: everything $(VENV)/ready ## run every benchmark; GGML=libggml.so[:another] adds peers
 	@for script in $$(grep -l __main__ bench/*.py); do echo "== $$script"; \
 	    PYTHONPATH=tests/python $(VENV)/bin/python $$script || exit; done
 

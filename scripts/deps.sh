@@ -8,30 +8,31 @@ set -eu
 
 table() {
     cat <<'END'
-group    probe                 apt               dnf                pacman
-build    program:cc            gcc               gcc                gcc
-build    header:stdio.h        libc6-dev         glibc-devel        glibc
-build    program:cmake         cmake             cmake              cmake
-build    program:ninja         ninja-build       ninja-build        ninja
-build    program:pkg-config    pkgconf           pkgconf-pkg-config pkgconf
-build    program:scdoc         scdoc             scdoc              scdoc
-build    library:json-c        libjson-c-dev     json-c-devel       json-c
-build    library:libpcre2-8    libpcre2-dev      pcre2-devel        pcre2
-build    library:libutf8proc   libutf8proc-dev   utf8proc-devel     libutf8proc
-build    library:libxxhash     libxxhash-dev     xxhash-devel       xxhash
-test     library:cmocka        libcmocka-dev     libcmocka-devel    cmocka
-test     python:ensurepip      python3-venv      python3            python
-lint     program:clang         clang             clang              clang
-lint     clang-header:omp.h    libomp-dev        libomp-devel       openmp
-lint     program:clang-format  clang-format      clang-tools-extra  clang
-lint     program:clang-tidy    clang-tidy        clang-tools-extra  clang
-lint     program:shellcheck    shellcheck        ShellCheck         shellcheck
-package  program:dpkg-shlibdeps dpkg-dev         dpkg-dev           dpkg
-package  program:file          file              file               file
-package  program:git           git               git                git
-ci       program:c++           g++               gcc-c++            gcc
-ci       program:zsh           zsh               zsh                zsh
-ci       clang-header:sanitizer/asan_interface.h libclang-rt-dev compiler-rt compiler-rt
+group   probe                                   apt             dnf                pacman
+build   program:cc                              gcc             gcc                gcc
+build   header:stdio.h                          libc6-dev       glibc-devel        glibc
+build   program:cmake                           cmake           cmake              cmake
+build   program:ninja                           ninja-build     ninja-build        ninja
+build   program:pkg-config                      pkgconf         pkgconf-pkg-config pkgconf
+build   program:scdoc                           scdoc           scdoc              scdoc
+build   library:json-c                          libjson-c-dev   json-c-devel       json-c
+build   library:libpcre2-8                      libpcre2-dev    pcre2-devel        pcre2
+build   library:libutf8proc                     libutf8proc-dev utf8proc-devel     libutf8proc
+build   library:libxxhash                       libxxhash-dev   xxhash-devel       xxhash
+test    library:cmocka                          libcmocka-dev   libcmocka-devel    cmocka
+test    header:simde/simde-common.h             libsimde-dev    simde-devel        simde
+test    python:ensurepip                        python3-venv    python3            python
+lint    program:clang                           clang           clang              clang
+lint    clang-header:omp.h                      libomp-dev      libomp-devel       openmp
+lint    program:clang-format                    clang-format    clang-tools-extra  clang
+lint    program:clang-tidy                      clang-tidy      clang-tools-extra  clang
+lint    program:shellcheck                      shellcheck      ShellCheck         shellcheck
+package program:dpkg-shlibdeps                  dpkg-dev        dpkg-dev           dpkg
+package program:file                            file            file               file
+package program:git                             git             git                git
+ci      program:c++                             g++             gcc-c++            gcc
+ci      program:zsh                             zsh             zsh                zsh
+ci      clang-header:sanitizer/asan_interface.h libclang-rt-dev compiler-rt        compiler-rt
 END
 }
 
