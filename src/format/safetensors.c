@@ -271,13 +271,26 @@ npk_status npk_safetensors_check_tail(const npk_safetensors *set, npk_error *err
     return npk_regions_check_tails(&set->regions, err);
 }
 
+static void write_shape(npk_text *text, const npk_safetensors_entry *entry)
+{
+    npk_text_add(text, "[", 1);
+    for (uint32_t i = 0; i < entry->rank; i++)
+        npk_text_printf(text, "%s%" PRIu64, i ? "," : "", entry->shape[i]);
+    npk_text_add(text, "]", 1);
+}
+
+void npk_safetensors_shape_text(npk_text *text, const npk_safetensors_entry *entry)
+{
+    write_shape(text, entry);
+    npk_text_printf(text, " %s", entry->dtype);
+}
+
 static void write_entry(npk_text *text, const npk_safetensors_entry *entry)
 {
     npk_text_quote(text, entry->name, strlen(entry->name));
-    npk_text_printf(text, ":{\"dtype\":\"%s\",\"shape\":[", entry->dtype);
-    for (uint32_t i = 0; i < entry->rank; i++)
-        npk_text_printf(text, "%s%" PRIu64, i ? "," : "", entry->shape[i]);
-    npk_text_printf(text, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", entry->offset,
+    npk_text_printf(text, ":{\"dtype\":\"%s\",\"shape\":", entry->dtype);
+    write_shape(text, entry);
+    npk_text_printf(text, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", entry->offset,
                     entry->offset + entry->size);
 }
 

@@ -59,6 +59,9 @@ npk_status npk_safetensors_check_tail(const npk_safetensors *set, npk_error *err
 /* The bytes of one item, or 0 for a dtype that we do not know. */
 size_t npk_safetensors_item_size(const char *dtype);
 
+/* Appends the shape and dtype, as in "[16,8,4736] I8". */
+void npk_safetensors_shape_text(npk_text *text, const npk_safetensors_entry *entry);
+
 /* Appends L and the JSON for `entries`, in their order, without white space, and padded with spaces
  * until L is a multiple of `multiple`. Here an entry's `offset` counts from the end of the header,
  * and `file` is ignored. `metadata` is NULL or an object of strings, and comes last. */
