@@ -39,8 +39,8 @@ static inline void join_columns(const npk_chunk_kind *kind, const uint8_t *restr
             memcpy(columns + (2 * c + half) * piece, halves, piece);
 }
 
-static void store_codes(const npk_chunk_kind *kind, const uint8_t *restrict codes,
-                        uint8_t *restrict to)
+void npk_store_codes_c(const npk_chunk_kind *kind, const uint8_t *restrict codes,
+                       uint8_t *restrict to)
 {
     size_t count = (size_t)kind->cols * NPK_CHUNK_ROWS;
     if (kind->codes == NPK_CODES_S8) {
@@ -52,10 +52,8 @@ static void store_codes(const npk_chunk_kind *kind, const uint8_t *restrict code
     }
     uint8_t columns[TILE_CODES / 2];
     uint8_t *nibbles = in_halves(kind) ? columns : to;
-    for (size_t i = 0; i < count / 2; i++) {
-        uint16_t pair = npk_load_u16(codes + 2 * i) & 0x0F0F;
-        nibbles[i] = (uint8_t)(pair | pair >> 4);
-    }
+    for (size_t i = 0; i < count / 2; i++)
+        nibbles[i] = (uint8_t)((codes[2 * i] & 15) | codes[2 * i + 1] << 4);
     if (in_halves(kind))
         split_columns(kind, columns, HALF_ROWS / 2, to);
 }
@@ -180,7 +178,8 @@ void npk_chunk_load(const npk_chunk_kind *kind, const uint8_t *chunk, npk_chunk_
     load_codes(kind, chunk + kind->codes_at, tile->codes[0]);
 }
 
-void npk_chunk_store(const npk_chunk_kind *kind, const npk_chunk_tile *tile, uint8_t *chunk)
+void npk_chunk_store(npk_cpu cpu, const npk_chunk_kind *kind, const npk_chunk_tile *tile,
+                     uint8_t *chunk)
 {
     if (kind->planes == NPK_PLANES_SCALE_TWICE || kind->planes == NPK_PLANES_EXPONENT)
         memset(chunk, 0, kind->width); /* these have bytes to spare */
@@ -189,7 +188,7 @@ void npk_chunk_store(const npk_chunk_kind *kind, const npk_chunk_tile *tile, uin
         store_bf16(tile->zero_factor, kind->rows, chunk + NPK_CHUNK_FACTORS_AT + 2 * kind->rows);
     }
     store_planes(kind, tile, chunk);
-    store_codes(kind, (const uint8_t *)tile->codes, chunk + kind->codes_at);
+    NPK_C_OR_AVX2(cpu, npk_store_codes)(kind, (const uint8_t *)tile->codes, chunk + kind->codes_at);
 }
 
 bool npk_chunk_planes_are_finite(const npk_chunk_kind *kind, const npk_chunk_tile *tile)

@@ -31,7 +31,8 @@ typedef struct {
  * npk_chunk_round. Loading gives a kind without zeros -0, which changes no sum. */
 void npk_chunk_load(const npk_chunk_kind *kind, const uint8_t *chunk, npk_chunk_tile *tile);
 void npk_chunk_load_planes(const npk_chunk_kind *kind, const uint8_t *chunk, npk_chunk_tile *tile);
-void npk_chunk_store(const npk_chunk_kind *kind, const npk_chunk_tile *tile, uint8_t *chunk);
+void npk_chunk_store(npk_cpu cpu, const npk_chunk_kind *kind, const npk_chunk_tile *tile,
+                     uint8_t *chunk);
 
 /* Moves the parameters to values that the kind can store; false if one is not finite. With
  * `refactor`, q4_k first looks for factors that give them exactly. */
@@ -63,6 +64,10 @@ bool npk_chunk_requantise_avx2(const npk_chunk_kind *kind, npk_requant method,
 
 /* One group of every row, from mxfp4 codes to int8 ones; it may work in place. */
 void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values);
+
+/* A tile's codes, in the kind's width and order. */
+void npk_store_codes_c(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to);
+void npk_store_codes_avx2(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to);
 
 /* 32 rows of 32 bytes become 32 columns. */
 void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride);

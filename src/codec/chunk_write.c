@@ -13,11 +13,12 @@ static uint32_t groups_in_tile(const npk_chunk_kind *kind, uint32_t cols, uint32
     return first < cols ? (uint32_t)NPK_MIN(cols - first, kind->cols) / NPK_GROUP : 0;
 }
 
-static void store(const npk_chunk_kind *kind, npk_chunk_tile *tile, uint32_t rows, uint8_t *chunk)
+static void store(npk_cpu cpu, const npk_chunk_kind *kind, npk_chunk_tile *tile, uint32_t rows,
+                  uint8_t *chunk)
 {
     for (uint32_t r = rows; r < ROWS; r++)
         tile->zero_factor[r] = 0;
-    npk_chunk_store(kind, tile, chunk);
+    npk_chunk_store(cpu, kind, tile, chunk);
 }
 
 static void add_rows(const npk_row_loss *rows, npk_loss *loss)
@@ -180,7 +181,7 @@ bool npk_band_encode(npk_cpu cpu, const npk_band *band, const npk_groups *from, 
         }
         if (!repack(cpu, kind, from, (size_t)t * (kind->cols / NPK_GROUP), count, &tile, &row_loss))
             return false;
-        store(kind, &tile, from->rows, chunk);
+        store(cpu, kind, &tile, from->rows, chunk);
     }
     add_rows(&row_loss, loss);
     return true;
@@ -202,7 +203,7 @@ bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, 
         npk_chunk_floats floats = {from + (size_t)t * kind->cols, cols, rows, count};
         if (!NPK_C_OR_AVX2(cpu, npk_chunk_requantise)(kind, method, &floats, &tile, &row_loss))
             return false;
-        store(kind, &tile, rows, chunk);
+        store(cpu, kind, &tile, rows, chunk);
     }
     add_rows(&row_loss, loss);
     return true;

@@ -5,11 +5,14 @@
 #include "base/half.h"
 #include "codec/floats.h"
 
-/* The function `name`_avx2 where the CPU allows it, else `name`_c. */
+/* The first is the function `name`_avx2 where the CPU allows it, else `name`_c. The second is the
+ * number of leading values that `call` dealt with, or 0 where it cannot run. */
 #ifdef NPK_X86
-#define NPK_C_OR_AVX2(cpu, name) ((cpu) >= NPK_CPU_AVX2 ? name##_avx2 : name##_c)
+#define NPK_C_OR_AVX2(cpu, name)     ((cpu) >= NPK_CPU_AVX2 ? name##_avx2 : name##_c)
+#define NPK_TAKEN_BY_AVX2(cpu, call) ((cpu) >= NPK_CPU_AVX2 ? (call) : 0)
 #else
-#define NPK_C_OR_AVX2(cpu, name) ((void)(cpu), name##_c)
+#define NPK_C_OR_AVX2(cpu, name)     ((void)(cpu), name##_c)
+#define NPK_TAKEN_BY_AVX2(cpu, call) ((void)(cpu), 0 * sizeof(call))
 #endif
 
 /* What the 16 nibbles stand for in NPK_CODES_S4, and twice that in NPK_CODES_MXFP4. */
@@ -59,6 +62,7 @@ size_t npk_widen_avx2(npk_float_type type, const uint8_t *from, size_t count, fl
 size_t npk_to_bf16_avx2(const float *from, size_t count, uint8_t *to, npk_loss_lanes *sums);
 size_t npk_compare_avx2(const float *got, const float *want, size_t count, npk_loss_lanes *sums);
 size_t npk_skip_finite_avx2(npk_float_type type, const uint8_t *values, size_t count);
+size_t npk_unpack_q4_avx2(const uint8_t *blocks, size_t count, const npk_groups *to);
 void npk_runs_to_floats_avx2(const npk_runs *runs, size_t count, float *to);
 
 #endif

@@ -5,13 +5,6 @@
 #include "base/checked.h"
 #include "codec/float_ops.h"
 
-/* How many leading values a vector routine took; plain C does the rest. */
-#ifdef NPK_X86
-#define TAKEN_BY_AVX2(cpu, call) ((cpu) >= NPK_CPU_AVX2 ? (call) : 0)
-#else
-#define TAKEN_BY_AVX2(cpu, call) ((void)(cpu), (size_t)0)
-#endif
-
 const int8_t npk_s4_values[16] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
 const int8_t npk_e2m1_doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
@@ -22,7 +15,8 @@ void npk_floats_widen(npk_cpu cpu, npk_float_type type, const void *from, size_t
         memcpy(to, from, count * sizeof *to);
         return;
     }
-    for (size_t i = TAKEN_BY_AVX2(cpu, npk_widen_avx2(type, bytes, count, to)); i < count; i++) {
+    for (size_t i = NPK_TAKEN_BY_AVX2(cpu, npk_widen_avx2(type, bytes, count, to)); i < count;
+         i++) {
         uint16_t half = npk_load_u16(bytes + 2 * i);
         to[i] = type == NPK_FLOAT_F16 ? npk_f16_to_f32(half) : npk_bf16_to_f32(half);
     }
@@ -52,7 +46,7 @@ bool npk_floats_to_bf16(npk_cpu cpu, const float *from, size_t count, void *to, 
 {
     uint8_t *bytes = to;
     npk_loss_lanes sums = {0};
-    size_t i = TAKEN_BY_AVX2(cpu, npk_to_bf16_avx2(from, count, bytes, &sums));
+    size_t i = NPK_TAKEN_BY_AVX2(cpu, npk_to_bf16_avx2(from, count, bytes, &sums));
     for (; i < count; i++) {
         uint16_t half = npk_f32_to_bf16(from[i]);
         npk_store_u16(bytes + 2 * i, half);
@@ -65,14 +59,16 @@ void npk_floats_compare(npk_cpu cpu, const float *got, const float *want, size_t
                         npk_loss *loss)
 {
     npk_loss_lanes sums = {0};
-    for (size_t i = TAKEN_BY_AVX2(cpu, npk_compare_avx2(got, want, count, &sums)); i < count; i++)
+    for (size_t i = NPK_TAKEN_BY_AVX2(cpu, npk_compare_avx2(got, want, count, &sums)); i < count;
+         i++)
         add_to_lane(&sums, i, got[i], want[i]);
     add_lanes(&sums, loss);
 }
 
 size_t npk_floats_first_nonfinite(npk_cpu cpu, const float *values, size_t count)
 {
-    size_t i = TAKEN_BY_AVX2(cpu, npk_skip_finite_avx2(NPK_FLOAT_F32, (const void *)values, count));
+    size_t i =
+        NPK_TAKEN_BY_AVX2(cpu, npk_skip_finite_avx2(NPK_FLOAT_F32, (const void *)values, count));
     while (i < count && isfinite(values[i]))
         i++;
     return i;
@@ -81,7 +77,7 @@ size_t npk_floats_first_nonfinite(npk_cpu cpu, const float *values, size_t count
 size_t npk_bf16_first_nonfinite(npk_cpu cpu, const void *values, size_t count)
 {
     const uint8_t *bytes = values;
-    size_t i = TAKEN_BY_AVX2(cpu, npk_skip_finite_avx2(NPK_FLOAT_BF16, bytes, count));
+    size_t i = NPK_TAKEN_BY_AVX2(cpu, npk_skip_finite_avx2(NPK_FLOAT_BF16, bytes, count));
     while (i < count && isfinite(npk_bf16_to_f32(npk_load_u16(bytes + 2 * i))))
         i++;
     return i;

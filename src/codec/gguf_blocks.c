@@ -1,5 +1,6 @@
 /* Every quantised type is unpacked to a byte per code and a float scale per run of 16 or 32
- * weights. Codes are moved eight at a time in a 64-bit word, which needs no vector twin. */
+ * weights. Codes are moved eight at a time in a 64-bit word, which leaves a vector twin
+ * little to gain except where every 32 weights have an fp16 or two. */
 #include "codec/gguf_blocks.h"
 
 #include "base/checked.h"
@@ -302,8 +303,15 @@ static inline void each_block(void (*unpack_one)(const uint8_t *, unpacked),
 }
 
 /* A case for each type, so that the compiler builds its unpacker into the loop. */
-static void unpack(const npk_block_type *type, const uint8_t *blocks, size_t count, unpacked to)
+static void unpack(npk_cpu cpu, const npk_block_type *type, const uint8_t *blocks, size_t count,
+                   unpacked to)
 {
+    if (type->id == NPK_BLOCK_Q4_0 || type->id == NPK_BLOCK_Q4_1) {
+        npk_groups groups = {type->codes, 0, 0, to.codes, to.scale, to.zero};
+        if (NPK_TAKEN_BY_AVX2(cpu, npk_unpack_q4_avx2(blocks, count, &groups)))
+            return;
+    }
+
 #define CASE(id, unpack_one)                                                                       \
     case id:                                                                                       \
         each_block(unpack_one, type, blocks, count, to);                                           \
@@ -332,8 +340,8 @@ static void unpack(const npk_block_type *type, const uint8_t *blocks, size_t cou
 void npk_blocks_to_groups(npk_cpu cpu, const npk_block_type *type, const void *blocks,
                           const npk_groups *to)
 {
-    (void)cpu;
-    unpack(type, blocks, (size_t)to->rows * to->cols, (unpacked){to->codes, to->scale, to->zero});
+    unpack(cpu, type, blocks, (size_t)to->rows * to->cols,
+           (unpacked){to->codes, to->scale, to->zero});
 }
 
 void npk_blocks_to_floats(npk_cpu cpu, const npk_block_type *type, const void *blocks, size_t count,
@@ -354,7 +362,7 @@ void npk_blocks_to_floats(npk_cpu cpu, const npk_block_type *type, const void *b
     npk_runs runs = {codes, NULL, scale, has_zeros ? zero : NULL, run_of(type)};
     for (size_t first = 0; first < count; first += STEP) {
         uint32_t some = (uint32_t)NPK_MIN(count - first, STEP);
-        unpack(type, (const uint8_t *)blocks + first / type->weights * type->bytes, some,
+        unpack(cpu, type, (const uint8_t *)blocks + first / type->weights * type->bytes, some,
                (unpacked){codes, scale, zero});
         if (type->codes == NPK_CODES_NONE)
             npk_runs_to_floats(cpu, &runs, some, to + first);

@@ -49,34 +49,41 @@ static inline lanes inverse_of(lanes value)
 
 static inline void find_extremes(const lanes *weights, lanes *least, lanes *most)
 {
-    lanes low[2] = {weights[0], weights[1]}, high[2] = {weights[0], weights[1]};
-    for (size_t c = 2; c < NPK_GROUP; c++) {
-        low[c % 2] = lanes_min(low[c % 2], weights[c]);
-        high[c % 2] = lanes_max(high[c % 2], weights[c]);
+    *least = lanes_of(FLT_MAX);
+    *most = lanes_of(-FLT_MAX);
+    for (size_t c = 0; c < NPK_GROUP; c += 2) {
+        *least = lanes_min(*least, lanes_min(weights[c], weights[c + 1]));
+        *most = lanes_max(*most, lanes_max(weights[c], weights[c + 1]));
     }
-    *least = lanes_min(low[0], low[1]);
-    *most = lanes_max(high[0], high[1]);
 }
 
 static inline void measure(const lanes *weights, lanes origin, lanes unit, measured *group)
 {
+    lanes per_unit = inverse_of(unit);
     group->origin = origin;
-    group->per_unit = inverse_of(unit);
+    group->per_unit = per_unit;
     for (size_t c = 0; c < NPK_GROUP; c++)
-        group->at[c] = (weights[c] - origin) * group->per_unit;
+        group->at[c] = (weights[c] - origin) * per_unit;
+}
+
+/* In steps, squared. */
+static inline lanes miss_of(lanes steps, code_range codes)
+{
+    lanes miss = steps - nearest_code(steps, codes);
+    return miss * miss;
 }
 
 static inline lanes error_of(const measured *group, grid levels, code_range codes)
 {
-    lanes step = levels.scale * group->per_unit, per_step = inverse_of(step);
-    lanes first = (levels.zero - group->origin) * group->per_unit;
-    lanes sum[2] = {lanes_of(0), lanes_of(0)};
-    for (size_t c = 0; c < NPK_GROUP; c++) {
-        lanes above = group->at[c] - first;
-        lanes miss = above - step * nearest_code(above * per_step, codes);
-        sum[c % 2] += miss * miss;
-    }
-    return sum[0] + sum[1];
+    /* Steps this short are as good as none, and can still be divided by. */
+    lanes step = levels.scale * group->per_unit;
+    step = lanes_pick(lanes_less(lanes_abs(step), lanes_of(0x1p-24f)), lanes_of(0x1p-24f), step);
+    lanes per_step = 1.0f / step, first = (levels.zero - group->origin) * group->per_unit;
+    lanes sum = lanes_of(0);
+    for (size_t c = 0; c < NPK_GROUP; c += 2)
+        sum += miss_of((group->at[c] - first) * per_step, codes) +
+               miss_of((group->at[c + 1] - first) * per_step, codes);
+    return sum * step * step;
 }
 
 /* The earlier one wins a tie, and a NaN never wins. */
@@ -93,27 +100,45 @@ static inline void enter(contest *state, grid levels, lanes error)
 static const code_range nibble_codes = {0, 15};
 
 /* Where trial grids start and end, in steps inside the group's extremes. These six were picked
- * from a lattice of 0.1 for the least error together, on normal and heavy-tailed weights. */
-static const float insets[][2] = {{-0.2f, 0.4f}, {0.5f, -0.1f}, {0.1f, 0.3f},
-                                  {0.3f, 0.1f},  {0.2f, -0.6f}, {-0.1f, -0.1f}};
+ * from a lattice for the least error together, on normal and heavy-tailed weights. None is half a
+ * step inside, so their codes need no clamping. */
+static const float insets[][2] = {{-0.2f, 0.4f}, {0.47f, -0.1f}, {0.1f, 0.3f},
+                                  {0.3f, 0.1f},  {0.2f, -0.6f},  {-0.1f, -0.1f}};
+
+/* What least squares needs to know of a group's codes. */
+typedef struct {
+    lanes codes, squared, products;
+} moments;
+
+static inline void add_code(moments *sums, lanes weight, const float inset[2])
+{
+    float per_step = 15 / (15 - inset[0] - inset[1]);
+    lanes code = lanes_nearest(weight * per_step + (7.5f - inset[0]) * per_step);
+    sums->codes += code;
+    sums->squared += code * code;
+    sums->products += code * weight;
+}
 
 /* Takes the codes that each trial grid gives, and fits a line through them by least squares.
  * `group` runs from -7.5 to 7.5. Returns the best slope, and as `zero` the mean of its codes. */
 static inline grid fit_lines(const measured *group, lanes sum)
 {
-    contest state = {{lanes_of(1), lanes_of(7.5f)}, lanes_of(0)};
-    for (size_t i = 0; i < NPK_COUNT(insets); i++) {
-        float per_step = 15 / (15 - insets[i][0] - insets[i][1]);
-        float middle = (7.5f - insets[i][0]) * per_step;
-        lanes codes = lanes_of(0), squared = lanes_of(0), products = lanes_of(0);
+    enum { AT_ONCE = 2 }; /* or the sums would wait for each other */
+    moments trials[NPK_COUNT(insets)];
+    for (size_t i = 0; i < NPK_COUNT(insets); i += AT_ONCE) {
+        moments first = {0}, second = {0};
         for (size_t c = 0; c < NPK_GROUP; c++) {
-            lanes code = nearest_code(group->at[c] * per_step + middle, nibble_codes);
-            codes += code;
-            squared += code * code;
-            products += code * group->at[c];
+            add_code(&first, group->at[c], insets[i]);
+            add_code(&second, group->at[c], insets[i + 1]);
         }
-        lanes mean = codes / (float)NPK_GROUP, covariance = products - mean * sum;
-        lanes slope = covariance / (squared - mean * codes);
+        trials[i] = first;
+        trials[i + 1] = second;
+    }
+
+    contest state = {{lanes_of(1), lanes_of(7.5f)}, lanes_of(0)};
+    for (const moments *trial = trials; trial < trials + NPK_COUNT(insets); trial++) {
+        lanes mean = trial->codes / (float)NPK_GROUP, covariance = trial->products - mean * sum;
+        lanes slope = covariance / (trial->squared - mean * trial->codes);
         /* The error, but for a term that is the same for every line. */
         enter(&state, (grid){slope, mean}, -(slope * covariance));
     }
@@ -141,8 +166,8 @@ static inline grid choose_unsigned(const npk_chunk_kind *kind, npk_requant metho
     measured group;
     measure(weights, least + 7.5f * unit, unit, &group);
     lanes sum = lanes_of(0);
-    for (size_t c = 0; c < NPK_GROUP; c++)
-        sum += group.at[c];
+    for (size_t c = 0; c < NPK_GROUP; c += 4)
+        sum += (group.at[c] + group.at[c + 1]) + (group.at[c + 2] + group.at[c + 3]);
 
     /* The zero is fitted after the scale is rounded, and so makes up for it. */
     grid line = fit_lines(&group, sum), fitted;

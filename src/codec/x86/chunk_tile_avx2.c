@@ -26,6 +26,31 @@ void npk_transpose_codes_avx2(const uint8_t *from, size_t from_stride, uint8_t *
     }
 }
 
+/* One column's nibbles as 16-bit numbers, those of rows 0-15 in the low half. */
+static inline __m256i pair_nibbles(const uint8_t *column)
+{
+    __m256i codes = _mm256_loadu_si256((const __m256i *)column);
+    return _mm256_maddubs_epi16(_mm256_and_si256(codes, _mm256_set1_epi8(15)),
+                                _mm256_set1_epi16(0x1001));
+}
+
+void npk_store_codes_avx2(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to)
+{
+    if (kind->codes == NPK_CODES_S8 || kind->rows != NPK_CHUNK_ROWS) {
+        npk_store_codes_c(kind, codes, to);
+        return;
+    }
+    bool split = kind->order == NPK_CHUNK_SPLIT;
+    for (size_t c = 0, cols = kind->cols; c < cols; c += 2, codes += 2 * NPK_CHUNK_ROWS) {
+        __m256i halves =
+            _mm256_packus_epi16(pair_nibbles(codes), pair_nibbles(codes + NPK_CHUNK_ROWS));
+        if (split)
+            _mm256_storeu2_m128i((__m128i *)(to + 8 * (cols + c)), (__m128i *)(to + 8 * c), halves);
+        else
+            _mm256_storeu_si256((__m256i *)(to + 16 * c), _mm256_permute4x64_epi64(halves, 0xD8));
+    }
+}
+
 static inline __m256i load_widened(const uint8_t *codes)
 {
     return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)codes));
