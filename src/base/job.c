@@ -77,3 +77,18 @@ npk_status npk_job_report(const npk_job *job, npk_json *report, npk_text *text, 
     text->failed |= !report || job->notices.failed;
     return npk_text_check(text, err);
 }
+
+npk_status npk_job_finish(npk_job *job, npk_status status, npk_json *tree, char **report,
+                          npk_error *err)
+{
+    npk_text text = {0};
+    if (report && tree && npk_job_report(job, tree, &text, err) != NPK_OK) {
+        npk_text_free(&text);
+        status = NPK_ERR_SYSTEM;
+    }
+    if (report)
+        *report = text.data;
+    npk_json_free(tree);
+    npk_job_free(job);
+    return status;
+}

@@ -37,4 +37,9 @@ npk_status npk_job_advance(npk_job *job, uint64_t bytes, int worker, npk_error *
 /* Adds the key "notices" to `report` and appends it to `text` as JSON. */
 npk_status npk_job_report(const npk_job *job, npk_json *report, npk_text *text, npk_error *err);
 
+/* Ends a public call: frees the job and `tree`, and gives its text to *report if that is wanted.
+ * Returns `status`, unless memory runs out. */
+npk_status npk_job_finish(npk_job *job, npk_status status, npk_json *tree, char **report,
+                          npk_error *err);
+
 #endif

@@ -5,8 +5,48 @@
 
 #include "base/checksum.h"
 #include "base/files.h"
+#include "codec/t2.h"
 #include "format/had1.h"
 #include "kernel/hadamard.h"
+
+npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
+                              npk_manifest **manifest, npk_error *err)
+{
+    npk_path name;
+    *manifest = NULL;
+    NPK_TRY(npk_safetensors_open(arena, input->file.text, header, err));
+    NPK_TRY(npk_path_name(&name, input->file.text, err));
+    bool described = npk_equal(name.text, NPK_CONTAINER_FILE);
+    return described ? npk_manifest_load(arena, input->dir.text, manifest, err) : NPK_OK;
+}
+
+uint64_t npk_chunk_width(const npk_safetensors_entry *entry)
+{
+    bool tiled = entry && entry->rank >= 2 &&
+                 (npk_equal(entry->dtype, "I8") || npk_equal(entry->dtype, "U8"));
+    return tiled ? entry->shape[entry->rank - 1] : 0;
+}
+
+const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry)
+{
+    for (const npk_chunk_kind *kind = npk_chunk_kinds; kind < npk_chunk_kinds + NPK_CHUNK_KINDS;
+         kind++)
+        if (kind->width == npk_chunk_width(entry) && npk_equal(kind->dtype, entry->dtype))
+            return kind;
+    return NULL;
+}
+
+bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes)
+{
+    uint64_t width = npk_chunk_width(entry);
+    if (!width || width == NPK_T2_TILE_BYTES || npk_usual_kind(entry))
+        return false;
+    npk_notes_add(notes, entry->name,
+                  "has %s chunks of %" PRIu64 " bytes, whose layout we do not know; we know 2176, "
+                  "2304, 2560, 4352, 4608, 4736, 5120, 6144 and 8704",
+                  entry->dtype, width);
+    return true;
+}
 
 static npk_status find_family(const npk_model *model, const npk_container *container,
                               const npk_json *config, const char *origin, const npk_family **family,
@@ -141,17 +181,14 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
 {
     npk_container *container = npk_arena_alloc(&model->arena, 1, sizeof *container);
     npk_safetensors *header;
-    npk_manifest *manifest = NULL;
-    npk_path name;
+    npk_manifest *manifest;
     if (!container)
         return npk_no_memory(err);
     model->format = "q4nx";
     model->dir = model->input->dir.text;
     model->container = container;
-    NPK_TRY(npk_safetensors_open(&model->arena, model->input->file.text, &header, err));
-    NPK_TRY(npk_path_name(&name, model->input->file.text, err));
-    if (npk_equal(name.text, NPK_CONTAINER_FILE))
-        NPK_TRY(npk_manifest_load(&model->arena, model->dir, &manifest, err));
+    NPK_TRY(npk_container_open(&model->arena, model->input, &header, &manifest, err));
+    model->safetensors = manifest ? NULL : header; /* our own may rightly end in zeros */
     container->header = header;
     container->file = header->files.items[0];
     container->manifest = manifest;

@@ -19,6 +19,18 @@ typedef struct npk_container {
 
 npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err);
 
+/* The container's header, and its manifest or NULL. */
+npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
+                              npk_manifest **manifest, npk_error *err);
+
+/* By an entry's dtype and shape alone: its chunks' width or 0, and the commonest kind of that
+ * width or NULL. */
+uint64_t npk_chunk_width(const npk_safetensors_entry *entry);
+const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry);
+
+/* Adds a note, and returns true, if the entry has chunks of a width that we do not know. */
+bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes);
+
 /* A sign table's checksum, with each vector as one piece. */
 uint64_t npk_fold_checksum(const struct npk_had1 *fold);
 
@@ -40,8 +52,5 @@ npk_tensor npk_slot_view(const npk_slot_store *store); /* with the slot's gain t
  * `stored_ffn` is 0 for what the target wants. */
 npk_status npk_container_match(npk_model *model, npk_container *container, npk_job *job,
                                uint32_t stored_ffn, npk_error *err);
-
-/* Adds a note, and returns true, if the entry has chunks of a width that we do not know. */
-bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes);
 
 #endif

@@ -25,13 +25,6 @@ static const npk_safetensors_entry *find_entry(const matcher *m, const char *nam
     return npk_safetensors_find(m->container->header, whole);
 }
 
-static uint64_t width_of(const npk_safetensors_entry *entry)
-{
-    bool tiled = entry && entry->rank >= 2 &&
-                 (npk_equal(entry->dtype, "I8") || npk_equal(entry->dtype, "U8"));
-    return tiled ? entry->shape[entry->rank - 1] : 0;
-}
-
 static npk_status add_shell(matcher *m, const npk_rule *rule, int layer, npk_error *err)
 {
     npk_model *model = m->model;
@@ -76,7 +69,7 @@ static npk_table_form table_form(const matcher *m, const char *name)
 {
     if (find_entry(m, name, ".scale"))
         return NPK_TABLE_INT8;
-    return width_of(find_entry(m, name, "")) ? NPK_TABLE_CHUNKS : NPK_TABLE_PLAIN;
+    return npk_chunk_width(find_entry(m, name, "")) ? NPK_TABLE_CHUNKS : NPK_TABLE_PLAIN;
 }
 
 /* Converters have mixed the forms of tables and gates, so those are taken from the header. */
@@ -91,7 +84,7 @@ static npk_encoding encoding_for(const matcher *m, const npk_tensor *shell)
         npk_name stem;
         snprintf(stem.text, sizeof stem.text, "%.*s", (int)(strlen(shell->name) - strlen("weight")),
                  shell->name);
-        encoding.gates_form = !width_of(entry)                          ? NPK_GATES_TRANSPOSED
+        encoding.gates_form = !npk_chunk_width(entry)                   ? NPK_GATES_TRANSPOSED
                               : find_entry(m, stem.text, "bf16.weight") ? NPK_GATES_CHUNKS_AND_PLAIN
                                                                         : NPK_GATES_CHUNKS;
     }
@@ -105,7 +98,7 @@ static bool same_shape(const npk_slot *slot, const npk_safetensors_entry *entry)
     if (!npk_equal(ours->dtype, entry->dtype) || ours->size != entry->size)
         return false;
     if (slot->form <= NPK_FORM_CHUNKS && ours->rank <= 3 && entry->rank <= 3)
-        return width_of(entry) == width_of(ours) &&
+        return npk_chunk_width(entry) == npk_chunk_width(ours) &&
                (entry->rank == 2 || entry->shape[0] == slot->band_count);
     return ours->rank == entry->rank &&
            memcmp(ours->shape, entry->shape, entry->rank * sizeof *entry->shape) == 0;
@@ -164,20 +157,6 @@ static void describe(npk_text *text, const npk_safetensors_entry *entry)
     for (uint32_t i = 0; i < entry->rank; i++)
         npk_text_printf(text, "%s%" PRIu64, i ? ", " : "", entry->shape[i]);
     npk_text_printf(text, "]");
-}
-
-bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes)
-{
-    uint64_t width = width_of(entry);
-    bool known = !width || width == NPK_T2_TILE_BYTES;
-    for (size_t i = 0; i < NPK_CHUNK_KINDS; i++)
-        known |= npk_chunk_kinds[i].width == width;
-    if (!known)
-        npk_notes_add(notes, entry->name,
-                      "has chunks of %" PRIu64 " bytes, whose layout we do not know; we know 2176, "
-                      "2304, 2560, 4352, 4608, 4736, 5120, 6144 and 8704",
-                      width);
-    return !known;
 }
 
 static void refuse_shape(const matcher *m, const npk_slot *slot, const npk_safetensors_entry *entry)
@@ -260,10 +239,10 @@ static int score(const matcher *m, const npk_encoding *encoding)
         uint32_t matrix =
             encoding->ternary ? NPK_T2_TILE_BYTES : npk_chunk_kinds[encoding->matrix].width;
         if (shell->rule->storage == NPK_AS_MATRIX)
-            points += width_of(entry) == matrix;
+            points += npk_chunk_width(entry) == matrix;
         else if (shell->rule->storage == NPK_AS_DELTA_GATE)
-            points += width_of(entry) == npk_chunk_kinds[encoding->gates].width;
-        points += encoding->ternary && width_of(entry) == NPK_T2_TILE_BYTES ? 2 : 0;
+            points += npk_chunk_width(entry) == npk_chunk_kinds[encoding->gates].width;
+        points += encoding->ternary && npk_chunk_width(entry) == NPK_T2_TILE_BYTES ? 2 : 0;
     }
     return points;
 }
@@ -276,7 +255,7 @@ static npk_target likely_target(const matcher *m)
                   npk_equal(npk_json_get_string(header->metadata, "format", NULL), "q4nx") ||
                   !npk_encoding_find(m->model->family, NPK_TARGET_FLM, NULL);
     for (size_t i = 0; i < header->entries.count; i++) {
-        uint64_t width = width_of(header->entries.items[i]);
+        uint64_t width = npk_chunk_width(header->entries.items[i]);
         engine |= m->model->family->engine_encodings[0] && !m->model->dims.per_layer_input &&
                   (width == NPK_T2_TILE_BYTES || width == npk_chunk_kinds[NPK_CHUNK_Q4_1F].width);
     }

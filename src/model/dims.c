@@ -161,13 +161,13 @@ npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *ori
 }
 
 void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, const char *b_name,
-                      npk_notes *differences)
+                      const char *subject, npk_notes *differences)
 {
     for (size_t i = 0; i < NPK_COUNT(size_keys); i++) {
         uint32_t in_a = npk_load_u32((const char *)a + size_keys[i].field);
         uint32_t in_b = npk_load_u32((const char *)b + size_keys[i].field);
         if (in_a != in_b)
-            npk_notes_add(differences, NULL, "%s is %" PRIu32 " in %s, but %" PRIu32 " in %s",
+            npk_notes_add(differences, subject, "%s is %" PRIu32 " in %s, but %" PRIu32 " in %s",
                           size_keys[i].key, in_a, a_name, in_b, b_name);
     }
 }

@@ -37,6 +37,6 @@ npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *ori
 
 /* Adds a note for each size that differs, calling the two sides `a_name` and `b_name`. */
 void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, const char *b_name,
-                      npk_notes *differences);
+                      const char *subject, npk_notes *differences);
 
 #endif

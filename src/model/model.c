@@ -12,10 +12,8 @@
 #include "model/hf_source.h"
 
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
-    [NPK_INPUT_GGUF] = npk_gguf_load,
-    [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
-    [NPK_INPUT_HF_FOLDER] = npk_hf_load,
-    [NPK_INPUT_Q4NX_FILE] = npk_container_load,
+    [NPK_INPUT_GGUF] = npk_gguf_load,          [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
+    [NPK_INPUT_HF_FOLDER] = npk_hf_load,       [NPK_INPUT_Q4NX_FILE] = npk_container_load,
     [NPK_INPUT_Q4NX_DIR] = npk_container_load,
 };
 
@@ -212,6 +210,15 @@ npk_status npk_model_open_against(npk_job *job, const char *path, const npk_mode
 npk_status npk_model_open(npk_job *job, const char *path, npk_model **model, npk_error *err)
 {
     return npk_model_open_against(job, path, NULL, model, err);
+}
+
+npk_status npk_model_open_source(npk_job *job, const char *path, npk_model **model, npk_error *err)
+{
+    npk_options asked = job->options;
+    job->options.target = job->options.encoding = NULL;
+    npk_status status = npk_model_open(job, path, model, err);
+    job->options = asked;
+    return status;
 }
 
 npk_status npk_model_check_tail(const npk_model *model, npk_error *err)

@@ -53,6 +53,9 @@ typedef struct npk_model {
  * in `refusals`, for the caller to report together. An open model may be read by many threads. */
 npk_status npk_model_open(npk_job *job, const char *path, npk_model **model, npk_error *err);
 
+/* The same for a model beside the one that the job's target and encoding describe. */
+npk_status npk_model_open_source(npk_job *job, const char *path, npk_model **model, npk_error *err);
+
 /* The same, but a bare container that has no config.json takes the geometry of `source`. */
 npk_status npk_model_open_against(npk_job *job, const char *path, const npk_model *source,
                                   npk_model **model, npk_error *err);

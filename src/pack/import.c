@@ -35,17 +35,13 @@ static npk_status open_like(importer *im, npk_error *err)
     const char *path = im->job->options.like;
     if (!path)
         return NPK_OK;
-    npk_job plain; /* our --target and --encoding say nothing about that model */
-    npk_status status = npk_job_init(&plain, NULL, err);
-    if (status == NPK_OK)
-        status = npk_model_open(&plain, path, &im->like, err);
-    npk_job_free(&plain);
-    if (status == NPK_OK && !im->like->container)
+    NPK_TRY(npk_model_open_source(im->job, path, &im->like, err));
+    if (!im->like->container)
         return npk_fail(err, NPK_ERR_USAGE,
                         "--like wants an installed model's directory, with "
                         "model.q4nx and config.json; %s is not one",
                         path);
-    return status;
+    return NPK_OK;
 }
 
 /* A flag wins over --like, which wins over the matching base, the source and the family. */
@@ -66,16 +62,6 @@ static npk_status choose_encoding(importer *im, const npk_encoding **encoding, n
         npk_encoding_find(model->family, target, im->base.base->encoding))
         name = im->base.base->encoding;
     return npk_encoding_choose(model->family, target, name, encoding, err);
-}
-
-/* The flags are for the output, so a container as the source is left to say what it is. */
-static npk_status open_source(importer *im, const char *source, npk_error *err)
-{
-    npk_options asked = im->job->options;
-    im->job->options.target = im->job->options.encoding = NULL;
-    npk_status status = npk_model_open(im->job, source, &im->model, err);
-    im->job->options = asked;
-    return status;
 }
 
 static npk_status gather_refusals(importer *im, npk_error *err)
@@ -100,7 +86,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     npk_job *job = im->job;
     const npk_encoding *encoding;
     NPK_TRY(npk_target_parse(job->options.target, &(npk_target){0}, err));
-    NPK_TRY(open_source(im, source, err));
+    NPK_TRY(npk_model_open_source(job, source, &im->model, err));
     NPK_TRY(open_like(im, err));
     im->base = npk_flm_find_base(im->model->family->name, &im->model->dims);
     NPK_TRY(choose_encoding(im, &encoding, err));

@@ -103,7 +103,7 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
     npk_dims ours = model->dims, theirs = like->dims;
     if (npk_padded_ffn(theirs.ffn) == plan->stored_ffn)
         theirs.ffn = ours.ffn;
-    npk_dims_compare(&ours, "the source", &theirs, like->path, refusals);
+    npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
 }
 
 static npk_status link_if_present(const char *from_dir, const char *name, const char *dir,

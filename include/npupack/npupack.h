@@ -1,0 +1,10 @@
+/* libnpupack: packs language models for AMD's XDNA NPUs, and checks them without one. */
+#ifndef NPUPACK_H
+#define NPUPACK_H
+
+#include "npupack/convert.h"
+#include "npupack/core.h"
+#include "npupack/kernel.h"
+#include "npupack/pack.h"
+
+#endif

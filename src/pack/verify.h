@@ -1,0 +1,16 @@
+/* Checks a container by reading it back. No encoder runs, so a writer's mistake cannot agree with
+ * itself. */
+#ifndef NPK_PACK_VERIFY_H
+#define NPK_PACK_VERIFY_H
+
+#include "base/job.h"
+
+/* `against` may be NULL. Succeeds whenever the checks could run; the report's "ok" has the verdict,
+ * and the caller frees it. */
+npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **report,
+                           npk_error *err);
+
+/* NPK_OK, or NPK_ERR_CHECK with a sentence that names the report's first problem. */
+npk_status npk_verify_verdict(const npk_json *report, npk_error *err);
+
+#endif
