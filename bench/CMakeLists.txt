@@ -1,0 +1,2 @@
+add_executable(matmul_peers matmul_peers.c)
+target_link_libraries(matmul_peers PRIVATE npupack_static ${CMAKE_DL_LIBS})
