@@ -64,6 +64,23 @@ static npk_rules matching_rules(const npk_rules *all, const npk_dims *dims, cons
     return found;
 }
 
+/* The same for tensors that llama.cpp's converter stacks: Qwen3.5's always, attention's on request.
+ */
+static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const char *suffix,
+                               int layer)
+{
+    static const char *const stacks[][5] = {
+        {"attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight"},
+        {"ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight"},
+        {"attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight"},
+    };
+    npk_rules found = {{NULL}};
+    for (size_t i = 0; i < sizeof stacks / sizeof *stacks; i++)
+        for (size_t part = 0; npk_equal(stacks[i][0], suffix) && stacks[i][part + 1]; part++)
+            found.at[part] = matching_rules(all, dims, stacks[i][part + 1], layer).at[0];
+    return found;
+}
+
 static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, const npk_rules *rules,
                             int layer, npk_error *err)
 {
@@ -107,6 +124,8 @@ static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_g
     int layer;
     const char *suffix = split_name(tensor->name, &layer);
     npk_rules rules = matching_rules(all, &model->dims, suffix, layer);
+    if (!rules.at[0])
+        rules = stacked_rules(all, &model->dims, suffix, layer);
     bool predicts = is_prediction_layer(model, layer);
     bool tower = npk_starts_with(tensor->name, "v.") || npk_starts_with(tensor->name, "a.") ||
                  npk_starts_with(tensor->name, "mm.");
