@@ -4,6 +4,7 @@
 
 #include "cli.h"
 #include "print.h"
+#include "stream.h"
 
 static const char *text_of(const npk_json *object, const char *key)
 {
@@ -80,7 +81,8 @@ static void render(const npk_json *report)
                  text_of(npk_json_at(gaps, i), "message"));
     if (for_flm)
         cli_line("%s", text_of(npk_json_get(report, "flm_base"), "summary"));
-    (void)images;
+    if (images)
+        cli_render_stream(images);
     if (ran)
         print_next_step(report, for_flm);
 }

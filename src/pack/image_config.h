@@ -2,8 +2,7 @@
 #ifndef NPK_PACK_IMAGE_CONFIG_H
 #define NPK_PACK_IMAGE_CONFIG_H
 
-#include "base/json.h"
-#include "base/notes.h"
+#include "base/job.h"
 #include "base/path.h"
 #include "codec/image.h"
 
@@ -32,5 +31,8 @@ void npk_images_configure(npk_json *config, const npk_layout *layout, const char
 npk_status npk_images_check_kernels(const char *dir, const npk_json *config,
                                     const npk_layout *layout, npk_notes *problems, bool *found,
                                     npk_error *err);
+
+/* A notice for each sealed kernel that only another layout would use. */
+void npk_images_note_idle_keys(npk_job *job, const npk_json *config, const npk_layout *layout);
 
 #endif

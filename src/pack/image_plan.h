@@ -5,7 +5,7 @@
 #include "codec/image.h"
 #include "model/model.h"
 
-enum { NPK_IMAGE_MAX_PARTS = 3, NPK_HEAD_IMAGE_BLOCK = 1024 };
+enum { NPK_IMAGE_MAX_PARTS = 3 };
 
 /* Rows [first_row, first_row + rows) of `tensor` are the image's rows from `image_row` on. */
 typedef struct {
@@ -39,5 +39,8 @@ npk_status npk_image_read_t2(const npk_image_spec *image, npk_reader *reader, ui
 
 /* Whether the engine's kernel for this image returns its sums in two planes, as mode 1 needs. */
 bool npk_image_has_two_planes(const char *stem);
+
+/* Warns of `count` images that have mode 1 without such a kernel, if there are any. */
+void npk_image_note_overflow(npk_job *job, size_t count, const char *first_stem);
 
 #endif

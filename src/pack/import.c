@@ -78,6 +78,9 @@ static npk_status gather_refusals(importer *im, npk_error *err)
         npk_notes_add(&im->refusals, "--stream",
                       "images are made from a ternary model under "
                       "--target 1bit, and from nothing else");
+    else if (job->options.layout)
+        NPK_TRY(npk_stream_check(job, im->model, im->dir ? im->dir : ".", &im->refusals,
+                                 &im->image_bytes, err));
     return npk_notes_refuse(&im->refusals, im->model->path, err);
 }
 
@@ -149,8 +152,7 @@ static bool was_ours(void *context, const char *dir, const char *name)
     for (size_t i = 0; old && i < old->files.count; i++)
         if (npk_equal(old->files.items[i], name))
             return true;
-    (void)dir;
-    return false;
+    return npk_images_folder_is_ours(dir, name);
 }
 
 static npk_status write_container(importer *im, npk_error *err)
@@ -221,6 +223,12 @@ static npk_status write_directory(importer *im, npk_error *err)
     NPK_TRY(write_small_files(im, err));
     NPK_TRY(write_container(im, err));
     NPK_TRY(write_manifest(im, err));
+    if (im->job->options.layout) {
+        npk_json *images;
+        NPK_TRY(npk_stream_built(im->job, output->work.text, output->final.text, &images, err));
+        npk_json_put(im->report, "stream", images);
+    }
+    NPK_TRY(npk_stream_keep_user_files(output->final.text, output->work.text, err));
     return NPK_OK;
 }
 

@@ -1,0 +1,81 @@
+#include <inttypes.h>
+
+#include "commands.h"
+#include "pack/convert.h"
+#include "print.h"
+
+static void render(const npk_json *report)
+{
+    const char *output = npk_json_get_string(report, "output", "");
+    const char *to = npk_json_get_string(report, "to", "");
+    int64_t k = npk_json_get_int(report, "K_padded", 0),
+            n = npk_json_get_int(report, "N_padded", 0);
+    bool padded = k != npk_json_get_int(report, "K", 0) || n != npk_json_get_int(report, "N", 0);
+    cli_field("Wrote", "%s, %s, %s from %s", output,
+              cli_bytes(npk_json_get_int(report, "bytes", 0)).text, to,
+              npk_json_get_string(report, "from", ""));
+    if (npk_json_get(report, "ref"))
+        cli_field("Side table", "%s, mode %" PRId64, npk_json_get_string(report, "ref", ""),
+                  npk_json_get_int(report, "mode", 0));
+    cli_field("Shape", "K = %" PRId64 ", N = %" PRId64 "%s; rows in the input's order", k, n,
+              padded ? " after padding" : "");
+    if (npk_json_get_bool(report, "exact", false))
+        cli_field("Weights", "exact");
+    if (npk_json_get_int(report, "clamped", 0))
+        cli_field("Weights", "%" PRId64 " codes of +2 became +1",
+                  npk_json_get_int(report, "clamped", 0));
+    if (npk_json_get_real(report, "scale_error", 0) > 0)
+        cli_field("Weights", "the scale was rounded to fp16, a relative error of %.3g",
+                  npk_json_get_real(report, "scale_error", 0));
+    if (!npk_equal(to, "f32"))
+        cli_field("Next", "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64 " ...",
+                  output, to, k, n);
+}
+
+static npk_status run(cli *c)
+{
+    npk_conversion conversion = NPK_CONVERSION_INIT;
+    int64_t k = 0, n = 0;
+    NPK_TRY(cli_require(c, "to", &conversion.to));
+    NPK_TRY(cli_integer(c, "cols", 1, INT32_MAX, &k));
+    NPK_TRY(cli_integer(c, "rows", 1, INT32_MAX, &n));
+    conversion.input = c->operands[0];
+    conversion.output = c->operands[1];
+    conversion.from = cli_value(c, "from");
+    conversion.tensor = cli_value(c, "tensor");
+    conversion.k = (uint32_t)k;
+    conversion.n = (uint32_t)n;
+    npk_json *report;
+    NPK_TRY(npk_convert_tensor(&c->job, &conversion, &report, c->err));
+    return cli_report(c, report, render);
+}
+
+static const cli_flag flags[] = {
+    {"from", 0, "F",
+     "t2, pb16i, t2s1, t2s2, ptq1_0, pq2_0, q2_0 (groups of 64), q1_0, tq1_0, tq2_0 or i2_s"},
+    {"to", 0, "F", "t2, pb16i, t2s1, t2s2 or f32"},
+    {"cols", 'K', "K", "the weights in a row: the input channels"},
+    {"rows", 'N', "N", "the rows: the output channels"},
+    {"tensor", 0, "NAME", "IN is a GGUF or a container; take this tensor of it"},
+    CLI_FLAG_PAD,
+    CLI_FLAG_CLAMP,
+    CLI_FLAG_ROUND_SCALE,
+    CLI_FLAG_Q2_0,
+    {0},
+};
+
+const cli_command cli_convert_command = {
+    .name = "convert",
+    .usage = "IN OUT --from F --to F -K K -N N",
+    .summary = "convert one bare ternary tensor, in plain row order",
+    .details = "An image's side table is its path with the extension changed to .ref; with one, -K "
+               "and -N may be left out. Rows are never reordered, so for the images of a whole "
+               "model use 'stream'.",
+    .examples = "npu-pack convert w.t2 w.t2s --from t2 --to t2s2 -K 5120 -N 17408\n"
+                "npu-pack convert w.pb16i w.f32 --from pb16i --to f32\n"
+                "npu-pack convert model.gguf up.t2 --tensor blk.0.ffn_up.weight --to t2",
+    .flags = flags,
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = run,
+};
