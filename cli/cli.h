@@ -49,6 +49,7 @@ struct cli {
 #define CLI_FLAG_Q2_0     {"q2_0-group", 0, "64|128", "the block size of GGUF type 42, if both fit"}
 #define CLI_FLAG_PAD      {"pad", 0, NULL, "pad ternary matrices that are not whole tiles"}
 #define CLI_FLAG_CLAMP    {"clamp", 0, NULL, "turn +2 codes into +1, and count them"}
+#define CLI_FLAG_ROUND_SCALE {"round-scale", 0, NULL, "round an I2_S scale that fp16 cannot hold"}
 /* clang-format on */
 
 extern const cli_flag cli_common_flags[];

@@ -39,6 +39,7 @@ static npk_status start_job(cli *c)
         .dry_run = cli_has(c, "dry-run"),
         .pad = cli_has(c, "pad"),
         .clamp = cli_has(c, "clamp"),
+        .round_scale = cli_has(c, "round-scale"),
         .allow_incomplete = cli_has(c, "allow-incomplete"),
         .list_tensors = cli_has(c, "tensors"),
         .q2_0_group = (int)q2_0_group,

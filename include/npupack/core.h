@@ -47,6 +47,7 @@ typedef struct {
     bool dry_run;          /* report the plan and write nothing */
     bool pad;              /* pad ternary matrices that are not whole tiles */
     bool clamp;            /* turn +2 codes into +1, and count them */
+    bool round_scale;      /* round an I2_S scale that fp16 cannot hold, and report the error */
     bool allow_incomplete; /* write what can be written, and record the gaps */
     bool list_tensors;     /* npk_describe: list every tensor */
     int q2_0_group;        /* 64 or 128, for a GGUF whose type 42 fits both */
@@ -60,7 +61,7 @@ typedef struct {
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
-                          false, 0, NULL, NULL, NULL, NULL, NULL}
+                          false, false, 0, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* "major.minor.patch"; static. */
