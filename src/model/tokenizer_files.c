@@ -385,7 +385,7 @@ uint64_t npk_tokenizer_files_bytes(const npk_tokenizer_files *files)
 
 void npk_tokenizer_files_configure(const npk_tokenizer_files *files, npk_json *config)
 {
-    if (files->stop_count == 1)
+    if (files->stop_count == 1 && !npk_json_length(npk_json_get(config, "eos_token_id")))
         npk_json_put_int(config, "eos_token_id", files->stops[0]);
     else if (files->stop_count)
         npk_json_put(config, "eos_token_id", stop_array(files));
