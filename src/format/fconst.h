@@ -39,6 +39,9 @@ uint64_t npk_fconst_matrix_bytes(const npk_fconst_unit *unit, uint32_t rows);
 const uint8_t *npk_fconst_decode(npk_cpu cpu, const npk_fconst_unit *unit, const uint8_t *bytes,
                                  uint32_t half, uint32_t first_slot, const npk_groups *out);
 
+/* Whether byte `at` of a unit belongs to a scale. */
+bool npk_fconst_is_scale(const npk_fconst_unit *unit, uint64_t at);
+
 /* Reads the bias of those slots for both halves from a unit's lead subvolumes. Returns NULL, or
  * the first byte of them that should be zero and is not. */
 const uint8_t *npk_fconst_bias(const npk_fconst_unit *unit, const uint8_t *lead,

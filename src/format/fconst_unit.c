@@ -67,6 +67,11 @@ const uint8_t *npk_fconst_decode(npk_cpu cpu, const npk_fconst_unit *unit, const
     return NULL;
 }
 
+bool npk_fconst_is_scale(const npk_fconst_unit *unit, uint64_t at)
+{
+    return at % unit->subvolume_bytes >= unit->subvolume_bytes - 2 * unit->slots;
+}
+
 const uint8_t *npk_fconst_bias(const npk_fconst_unit *unit, const uint8_t *lead,
                                uint32_t first_slot, float bias[NPK_FCONST_UNIT_ROWS])
 {

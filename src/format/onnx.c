@@ -300,6 +300,7 @@ static npk_status read_tensor(walker *w, span in)
 
     /* Both branches of an If may hold a name; it is one tensor, and one of them may be empty. */
     npk_onnx_tensor *known = npk_index_get(&w->graph->by_name, t.name.text);
+    t.tensor.number = known ? known->number : w->graph->tensors.count;
     if (known) {
         t.tensor.name = known->name;
         if (!known->count)

@@ -18,6 +18,7 @@ enum {
 
 typedef struct {
     const char *name;
+    size_t number; /* its place in the list */
     uint32_t type, rank;
     uint64_t dims[NPK_ONNX_MAX_RANK];
     uint64_t count; /* of elements; 0 for a placeholder */
@@ -42,6 +43,12 @@ typedef struct {
     uint64_t k, n, bits, block_size, gate_n, up_n, down_k;
     bool in_then_branch; /* the one-token path */
 } npk_onnx_node;
+
+/* The name of the codes that a node takes; "" for a fused one, whose inputs are not known. */
+static inline const char *npk_onnx_codes_input(const npk_onnx_node *node)
+{
+    return node->op == NPK_ONNX_FUSED ? "" : node->inputs[node->op != NPK_ONNX_GATHER];
+}
 
 /* The top level and all subgraphs together. */
 typedef struct {

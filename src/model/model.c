@@ -10,11 +10,13 @@
 #include "model/family.h"
 #include "model/gguf_source.h"
 #include "model/hf_source.h"
+#include "model/ryzen.h"
 
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
     [NPK_INPUT_GGUF] = npk_gguf_load,          [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
     [NPK_INPUT_HF_FOLDER] = npk_hf_load,       [NPK_INPUT_Q4NX_FILE] = npk_container_load,
     [NPK_INPUT_Q4NX_DIR] = npk_container_load,
+    [NPK_INPUT_RYZEN_PACK] = npk_ryzen_load,
 };
 
 const char *npk_target_name(npk_target target)
@@ -161,7 +163,7 @@ static npk_status drop_refused(npk_model *model, npk_error *err)
     return NPK_OK;
 }
 
-static npk_status load(npk_model *model, npk_job *job, const char *path, npk_error *err)
+npk_status npk_model_begin(npk_model *model, const char *path, npk_error *err)
 {
     npk_path name;
     npk_input *input = npk_arena_alloc(&model->arena, 1, sizeof *input);
@@ -171,11 +173,11 @@ static npk_status load(npk_model *model, npk_job *job, const char *path, npk_err
     model->name = npk_arena_printf(&model->arena, "%s", name.text);
     if (!input || !model->path || !model->name)
         return npk_no_memory(err);
-    NPK_TRY(npk_sniff(path, input, err));
-    if (!loaders[input->kind])
-        return npk_refuse(err, "%s: this kind of source cannot be read", path);
-    NPK_TRY(loaders[input->kind](model, job, err));
+    return npk_sniff(path, input, err);
+}
 
+npk_status npk_model_finish(npk_model *model, npk_error *err)
+{
     NPK_TRY(npk_model_tie_head(model, err));
     NPK_TRY(match_rules(model, err));
     NPK_TRY(drop_refused(model, err));
@@ -189,6 +191,15 @@ static npk_status load(npk_model *model, npk_job *job, const char *path, npk_err
     }
     bool whole = !model->refusals.failed && npk_json_is_whole(model->config);
     return whole ? NPK_OK : npk_no_memory(err);
+}
+
+static npk_status load(npk_model *model, npk_job *job, const char *path, npk_error *err)
+{
+    NPK_TRY(npk_model_begin(model, path, err));
+    if (!loaders[model->input->kind])
+        return npk_refuse(err, "%s: this kind of source cannot be read", path);
+    NPK_TRY(loaders[model->input->kind](model, job, err));
+    return npk_model_finish(model, err);
 }
 
 npk_status npk_model_open_against(npk_job *job, const char *path, const npk_model *source,

@@ -75,6 +75,10 @@ const npk_tensor *npk_model_find_in_layer(const npk_model *model, uint32_t layer
  * table, checks their shapes, refuses what is missing or unknown, and ties the head. */
 typedef npk_status (*npk_model_loader)(npk_model *model, npk_job *job, npk_error *err);
 
+/* What npk_model_open does to a zeroed model before its loader, and after it. */
+npk_status npk_model_begin(npk_model *model, const char *path, npk_error *err);
+npk_status npk_model_finish(npk_model *model, npk_error *err);
+
 /* Takes over `config` and reads `dims` from it. `origin` names its file in errors. */
 npk_status npk_model_set_config(npk_model *model, const struct npk_family *family, npk_json *config,
                                 const char *origin, npk_error *err);
