@@ -224,7 +224,8 @@ static npk_status run(cli *c)
 {
     npk_json *report;
     NPK_TRY(npk_info(&c->job, c->operands[0], &report, c->err));
-    return cli_report(c, report, render);
+    bool is_pack = npk_equal(npk_json_get_string(report, "format", ""), "ryzen-ai");
+    return cli_report(c, report, is_pack ? cli_render_pack : render);
 }
 
 const cli_command cli_info_command = {

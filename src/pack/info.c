@@ -257,7 +257,7 @@ npk_status npk_info(npk_job *job, const char *path, npk_json **report, npk_error
     *report = NULL;
     NPK_TRY(npk_sniff(path, &s.input, err));
     if (s.input.kind == NPK_INPUT_RYZEN_PACK)
-        return npk_refuse(err, "%s is a Ryzen AI pack", path);
+        return npk_ryzen_describe(job, path, report, err);
 
     s.report = npk_json_object();
     npk_status status = s.report ? run_survey(&s, path) : npk_no_memory(err);
