@@ -6,7 +6,8 @@
 /* Enough for a slab in the largest layout. */
 static size_t slab_room(uint32_t rows, uint32_t cols)
 {
-    return npk_slab_bytes(&npk_layouts[NPK_PB16I], cols, npk_slab_at(rows, cols, 0));
+    npk_slab largest = npk_slab_at(NPK_ROUND_UP(rows, NPK_IMAGE_ROWS), cols, 0);
+    return npk_slab_bytes(&npk_layouts[NPK_PB16I], cols, largest);
 }
 
 static void free_crew(void *object)

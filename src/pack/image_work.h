@@ -26,7 +26,7 @@ typedef struct {
 npk_status npk_image_crew_init(npk_image_crew *crew, const npk_job *job, npk_arena *arena,
                                uint32_t cols, size_t extra, npk_error *err);
 
-/* Makes room for an image of this shape, and clears the totals. */
+/* Makes room for a matrix of this shape, and clears the totals. */
 npk_status npk_image_worker_begin(npk_image_worker *worker, uint32_t rows, uint32_t cols,
                                   npk_error *err);
 
