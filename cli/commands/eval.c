@@ -1,0 +1,106 @@
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "commands.h"
+#include "host/evaluate.h"
+#include "print.h"
+
+enum { MAX_TEXT_FILE_BYTES = 8 << 20 };
+
+static void render_layers(const npk_json *report)
+{
+    const npk_json *errors = npk_json_get(report, "layer_errors");
+    int64_t parted = npk_json_get_int(report, "parts_at_layer", INT64_MAX);
+    cli_table table = {.align = "lrl"};
+    cli_table_row(&table, "after\trelative RMS error\t");
+    cli_table_row(&table, "embedding\t%.4f\t%s", npk_json_get_real(report, "embedding_error", 0),
+                  parted == -1 ? "they part here" : "");
+    for (size_t i = 0; i < npk_json_length(errors); i++)
+        cli_table_row(&table, "layer %zu\t%.4f\t%s", i, npk_json_as_real(npk_json_at(errors, i), 0),
+                      parted == (int64_t)i ? "they part here" : "");
+    cli_table_print(&table);
+    putchar('\n');
+}
+
+static void render(const npk_json *report)
+{
+    const npk_json *agree = npk_json_get(report, "tokenizers_agree");
+    if (npk_json_get(report, "layer_errors"))
+        render_layers(report);
+    cli_field("tokens", "%lld predicted, from %s on the CPU",
+              (long long)npk_json_get_int(report, "tokens", 0),
+              npk_json_get_string(report, "weights", ""));
+    cli_field("perplexity", "%.6g packed, %.6g in the source",
+              npk_json_get_real(report, "perplexity", 0),
+              npk_json_get_real(report, "source_perplexity", 0));
+    cli_field("KL", "%.4g nats a token from the source, %.4g at worst",
+              npk_json_get_real(report, "kl_mean", 0), npk_json_get_real(report, "kl_max", 0));
+    cli_field("top token", "the same at %.1f%% of positions",
+              100 * npk_json_get_real(report, "top1_agreement", 0));
+    if (agree)
+        cli_field("tokenizer", "gives %s",
+                  npk_json_as_bool(agree, false) ? "the source's tokens"
+                                                 : "other tokens than the source's");
+}
+
+static npk_status run(cli *c)
+{
+    npk_evaluation request = {
+        .passage = {.origin = "--tokens", .ids = cli_value(c, "tokens")},
+        .in_float = cli_has(c, "float"),
+        .by_layer = cli_has(c, "layers"),
+        .max_kl = -1,
+    };
+    const char *path = cli_value(c, "text");
+    int64_t window = 0;
+    NPK_TRY(cli_require(c, "against", &request.source));
+    NPK_TRY(cli_real(c, "max-kl", 0, 1e9, &request.max_kl));
+    NPK_TRY(cli_integer(c, "window", 2, INT32_MAX, &window));
+    request.window = (uint32_t)window;
+    if (path && request.passage.ids)
+        return npk_fail(c->err, NPK_ERR_USAGE, "give --text or --tokens, not both");
+
+    char *text = NULL;
+    if (path) {
+        NPK_TRY(npk_read_text(path, MAX_TEXT_FILE_BYTES, &text, &request.passage.size, c->err));
+        request.passage.origin = path;
+        request.passage.text = text;
+    }
+    npk_json *report;
+    npk_status status = npk_evaluate(&c->job, c->operands[0], &request, &report, c->err);
+    free(text);
+    if (report)
+        NPK_TRY(cli_report(c, report, render));
+    return status;
+}
+
+static const cli_flag flags[] = {
+    {"against", 0, "SOURCE", "what the directory was made from"},
+    {"text", 0, "FILE", "the text to predict (default: a built-in one)"},
+    {"tokens", 0, "IDS", "token ids such as 1,2,3, in place of a text"},
+    {"window", 0, "N", "start afresh every N tokens (default: 2048)"},
+    {"max-kl", 0, "NATS", "exit with 1 if the mean divergence is higher"},
+    {"layers", 0, NULL, "show how far apart the two are after each layer"},
+    {"float", 0, NULL, "leave the directory's activations unquantised"},
+    CLI_FLAG_TARGET,
+    CLI_FLAG_ENCODING,
+    CLI_FLAG_RULES,
+    CLI_FLAG_Q2_0,
+    CLI_FLAG_CLAMP,
+    {0},
+};
+
+const cli_command cli_eval_command = {
+    .name = "eval",
+    .usage = "DIR --against SOURCE [--text FILE]",
+    .summary = "Measure what packing cost: perplexity and KL divergence",
+    .details = "Runs the directory from its packed bytes and the source in float, on the same "
+               "tokens. It also checks that both tokenizers make the same tokens of the text; "
+               "under --max-kl, it fails if they do not.",
+    .examples = "npu-pack eval qwen3 --against Qwen3-0.6B/\n"
+                "npu-pack eval qwen3 --against model.gguf --text sample.txt --max-kl 0.2 --layers",
+    .flags = flags,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
+};
