@@ -142,6 +142,7 @@ npk_status npk_ryzen_open(npk_ryzen_pack *pack)
     NPK_TRY(npk_ryzen_add_embedding(pack, graph, embedding));
     NPK_TRY(pack->token_path ? add_token_genre(pack) : add_graph_genre(pack));
     NPK_TRY(npk_ryzen_check_rope(pack));
+    NPK_TRY(npk_regions_check_tails(&pack->last_matrices, pack->err));
     NPK_TRY(npk_hf_rope_add_tensors(model, pack->err));
     if (pack->rounds_zeros)
         npk_notice(pack->job, "the scales are f32, so zero point * scale is rounded to an f32: a "

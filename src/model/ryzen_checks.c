@@ -1,10 +1,25 @@
-/* What a pack's own data can vouch for: a tied head, and rope_theta. */
+/* What a pack's own data can vouch for: a finished download, a tied head, and rope_theta. */
 #include <math.h>
 
 #include "base/checked.h"
 #include "model/ryzen_pack.h"
 
 #define ALIKE 0.99 /* the correlation above which two samples are the same thing */
+
+npk_status npk_ryzen_note_matrix(npk_ryzen_pack *pack, const npk_file *file, npk_region matrix)
+{
+    npk_regions *last = NULL;
+    for (size_t i = 0; i < pack->last_matrices.count; i++) {
+        npk_regions *other = pack->last_matrices.items[i];
+        last = other->file == file ? other : last;
+    }
+    if (!last)
+        NPK_TRY(npk_regions_add(&pack->last_matrices, pack->arena, file, 1, &last, pack->err));
+    if (matrix.offset >= last->items->offset)
+        *last->items = matrix;
+    last->count = 1;
+    return NPK_OK;
+}
 
 typedef struct {
     double count, x, y, xx, yy, xy;

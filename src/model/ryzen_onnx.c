@@ -41,6 +41,13 @@ static npk_status locate(npk_ryzen_pack *pack, npk_ryzen_graph *graph,
     return NPK_OK;
 }
 
+static npk_status note_rows(npk_ryzen_pack *pack, const npk_onnx_tensor *tensor,
+                            const npk_ryzen_bytes *at, uint32_t rows)
+{
+    npk_region region = {tensor->name, tensor->offset, tensor->length, rows, NULL};
+    return npk_ryzen_note_matrix(pack, at->file, region);
+}
+
 size_t npk_ryzen_stem_length(const char *name)
 {
     static const char amd[] = ".MatMulNBits.qweight", ort[] = ".MatMul.weight_Q";
@@ -138,6 +145,8 @@ npk_status npk_ryzen_graph_floats(npk_ryzen_pack *pack, npk_ryzen_graph *graph,
                                "%s has shape %s, but the geometry gives [%" PRIu32 ", %" PRIu32 "]",
                                npk_quoted(tensor->name).text, shape_of(tensor).text, rows, cols);
     NPK_TRY(locate(pack, graph, tensor, at));
+    if (rows > 1)
+        NPK_TRY(note_rows(pack, tensor, at, rows));
     return npk_ryzen_float_store(pack, tensor->name, *at, rows, cols, store);
 }
 
@@ -263,6 +272,8 @@ npk_status npk_ryzen_graph_matrix(npk_ryzen_pack *pack, npk_ryzen_graph *graph,
         .rows = rows, .cols = cols, .block = block, .is_signed = codes->type == NPK_ONNX_I4};
     NPK_TRY(locate(pack, graph, codes, &nbits.codes));
     NPK_TRY(locate(pack, graph, parts.scales, &nbits.scales));
+    NPK_TRY(note_rows(pack, codes, &nbits.codes, rows));
+    NPK_TRY(note_rows(pack, parts.scales, &nbits.scales, rows));
     if (parts.zero_points)
         NPK_TRY(locate(pack, graph, parts.zero_points, &nbits.zero_points));
     pack->rounds_zeros |= parts.zero_points && parts.scales->type == NPK_ONNX_F32;

@@ -9,6 +9,7 @@
 #include "codec/floats.h"
 #include "format/fconst.h"
 #include "format/onnx.h"
+#include "format/regions.h"
 #include "model/ryzen.h"
 
 /* An ONNX file with its external data. All zero is a graph without tensors. */
@@ -35,6 +36,7 @@ typedef struct {
     npk_json *genai, *config;
     npk_ryzen_graph graph, embedding_graph;
 
+    npk_list last_matrices; /* of npk_regions: the last in each file */
     const npk_store *embedding;
     uint32_t block, head_block; /* columns that share a scale; 0 if unknown or mixed */
     bool has_bias, mixed_blocks;
@@ -176,6 +178,9 @@ npk_status npk_ryzen_survey(npk_ryzen_pack *pack, npk_fconst_survey *survey);
 npk_status npk_ryzen_add_token_tensors(npk_ryzen_pack *pack, const npk_fconst_survey *survey);
 
 /* ryzen_checks.c */
+
+/* Remembers a matrix if it is the last of its file so far, to tell an unfinished download by. */
+npk_status npk_ryzen_note_matrix(npk_ryzen_pack *pack, const npk_file *file, npk_region matrix);
 
 /* Compares the head with the embedding and settles tie_word_embeddings. */
 npk_status npk_ryzen_check_head(npk_ryzen_pack *pack, const npk_store *head, bool *is_tied);

@@ -186,8 +186,11 @@ static npk_status add_tail(npk_ryzen_pack *pack, const npk_fconst_layout *layout
 
     if (in_graph)
         return npk_ryzen_add_graph_head(pack, in_graph);
-    if (size >= end)
+    if (size >= end) {
+        npk_region units = {NPK_HEAD, start, end - start, (end - start) / head.unit.bytes, NULL};
+        NPK_TRY(npk_ryzen_note_matrix(pack, map->file, units));
         return add_tail_head(pack, &head, size - end);
+    }
     pack->cut_short = size > start;
     npk_ryzen_lacks(pack,
                     "it is not in the graph, and the Token file is cut short: it has %" PRIu64

@@ -259,6 +259,14 @@ def test_damage_is_named_with_its_offset(tmp_path, offset, data, words):
     assert_refused(pack, *words)
 
 
+@pytest.mark.parametrize("name", [TOKEN_1_8, "model.onnx.data"])
+def test_an_unfinished_download(tmp_path, name):
+    pack = write_fconst_pack(tmp_path / "p", MODEL)
+    zeros = 30_001 if name == TOKEN_1_8 else 300_001
+    patch(pack / name, -zeros, bytes(zeros))
+    assert_refused(pack, name, "unfinished download")
+
+
 def test_a_lost_anchor_and_a_wrong_geometry(tmp_path):
     pack = write_fconst_pack(tmp_path / "p", MODEL)
     stride = report("info", pack)["token"]["stride"]
