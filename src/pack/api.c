@@ -3,6 +3,7 @@
 
 #include "pack/import.h"
 #include "pack/info.h"
+#include "pack/stream.h"
 #include "pack/verify.h"
 
 npk_status npk_describe(const char *path, const npk_options *options, char **report, npk_error *err)
@@ -23,6 +24,17 @@ npk_status npk_import(const char *source, const char *dir, const npk_options *op
     npk_status status = npk_job_init(&job, options, err);
     if (status == NPK_OK)
         status = npk_import_model(&job, source, dir, NPK_REQUANT_SEARCH, &tree, err);
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_stream(const char *dir, const char *from, const npk_options *options, char **report,
+                      npk_error *err)
+{
+    npk_job job;
+    npk_json *tree = NULL;
+    npk_status status = npk_job_init(&job, options, err);
+    if (status == NPK_OK)
+        status = npk_stream_dir(&job, dir, &(npk_stream_source){from, NULL}, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 

@@ -246,17 +246,8 @@ npk_status npk_convert(const npk_conversion *conversion, const npk_options *opti
         return npk_fail(err, NPK_ERR_USAGE, "conversion.size is not set; use NPK_CONVERSION_INIT");
     npk_job job;
     npk_json *tree = NULL;
-    npk_text text = {0};
     npk_status status = npk_job_init(&job, options, err);
     if (status == NPK_OK)
         status = npk_convert_tensor(&job, conversion, &tree, err);
-    if (status == NPK_OK && report)
-        status = npk_job_report(&job, tree, &text, err);
-    if (status == NPK_OK && report)
-        *report = text.data;
-    else
-        npk_text_free(&text);
-    npk_json_free(tree);
-    npk_job_free(&job);
-    return status;
+    return npk_job_finish(&job, status, tree, report, err);
 }

@@ -174,8 +174,7 @@ static npk_status run_checks(npk_verifier *v, const char *path, const char *agai
     }
     if (!npk_dir_has(input.dir.text, NPK_CONFIG_FILE) || !v->model)
         return NPK_OK;
-    return NPK_OK; /* IMAGES: npk_images_verify(v->job, input.dir.text, v->model, &v->problems,
-                      report, err); */
+    return npk_images_verify(v->job, input.dir.text, v->model, &v->problems, report, err);
 }
 
 static void put_optional(npk_json *report, const char *key, const char *value)
