@@ -96,8 +96,8 @@ npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, const
                               (uint32_t)rows, (uint32_t)cols,
                               NPK_CODES_NONE};
     from->tensor = tensor;
-    from->ternary = npk_ternary_find(tensor->type_id, tensor->block_weights);
-    from->blocks = npk_block_type_find(tensor->type_id);
+    from->ternary = tensor->type ? npk_ternary_find(tensor->type_id, tensor->block_weights) : NULL;
+    from->blocks = tensor->type;
     *store = &from->store;
     if (from->ternary)
         return prepare_ternary(from, err);
