@@ -28,11 +28,6 @@ static void flush_field(const char *label, npk_text *text)
     npk_text_free(text);
 }
 
-static const char *comma(const npk_text *text)
-{
-    return text->length ? ", " : "";
-}
-
 static void render_format(const npk_json *report)
 {
     const npk_json *gguf = npk_json_get(report, "gguf");
@@ -47,8 +42,8 @@ static void render_format(const npk_json *report)
     if (files > 1)
         npk_text_printf(&text, " in %zu files", files);
     flush_field("format", &text);
-    if (npk_json_get(gguf, "name"))
-        cli_field("name", "%s", npk_json_get_string(gguf, "name", ""));
+    npk_text_escape(&text, npk_json_get_string(gguf, "name", ""));
+    flush_field("name", &text);
 }
 
 static void render_model(const npk_json *report)
@@ -56,7 +51,7 @@ static void render_model(const npk_json *report)
     const npk_json *model = npk_json_get(report, "model");
     const char *type = npk_json_get_string(npk_json_get(report, "dims"), "model_type", "");
     npk_text text = {0};
-    npk_text_printf(&text, "%s", npk_json_get_string(model, "family", type));
+    npk_text_escape(&text, npk_json_get_string(model, "family", type));
     if (npk_json_get_bool(model, "ternary", false))
         npk_text_printf(&text, ", ternary");
     if (npk_json_get_int(model, "fold_block", 0))
@@ -91,7 +86,8 @@ static void render_counts(const npk_json *report, const npk_json *section)
     npk_text_printf(&text, "%" PRId64, npk_json_get_int(section, "tensors", 0));
     const char *separator = ": ";
     for (npk_json_member m = {0}; npk_json_next(npk_json_get(section, "dtypes"), &m);) {
-        npk_text_printf(&text, "%s%" PRId64 " %s", separator, npk_json_as_int(m.value, 0), m.key);
+        npk_text_printf(&text, "%s%" PRId64 " ", separator, npk_json_as_int(m.value, 0));
+        npk_text_escape(&text, m.key);
         separator = ", ";
     }
     flush_field("tensors", &text);
@@ -103,7 +99,7 @@ static void render_counts(const npk_json *report, const npk_json *section)
     const npk_json *unassigned = npk_json_get(section, "unassigned");
     size_t count = npk_json_length(unassigned);
     for (size_t i = 0; i < NPK_MIN(count, UNASSIGNED_SHOWN); i++) {
-        npk_text_printf(&text, "%s", comma(&text));
+        npk_text_printf(&text, "%s", i ? ", " : "");
         npk_text_escape(&text, npk_json_as_string(npk_json_at(unassigned, i), ""));
     }
     if (count > UNASSIGNED_SHOWN)
