@@ -10,9 +10,7 @@ static npk_status find_row(npk_ryzen_pack *pack, const npk_twin_rule **row)
 {
     const npk_dims *dims = &pack->model->dims;
     npk_twin_rule key = {.hidden = dims->hidden, .heads = dims->heads, .layers = dims->layers};
-    npk_list rows = {0};
-    NPK_TRY(npk_rules_load(pack->job->options.rules, pack->arena, &rows, pack->err));
-    NPK_TRY(npk_rules_find(&rows, &key, row, pack->err));
+    NPK_TRY(npk_rules_find(&pack->rules, &key, row, pack->err));
     if (*row)
         return NPK_OK;
     return npk_ryzen_unsupported(
@@ -116,7 +114,7 @@ static npk_status explain_misfit(npk_ryzen_pack *pack, const npk_file *file, npk
             " bytes apart, and no such layout is known",
             npk_file_path(file), dims->layers, markers.min_gap, markers.max_gap);
     npk_json_put_int(facts, "stride", markers.min_gap);
-    bool is_cut = npk_file_size(file) / dims->layers <= markers.min_gap;
+    bool is_cut = npk_file_size(file) / dims->layers < markers.min_gap;
     if (!is_cut)
         NPK_TRY(find_row(pack, &row));
     return NPK_ERR_INPUT;

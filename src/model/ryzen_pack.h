@@ -34,6 +34,7 @@ typedef struct {
     const char *token_path;  /* NULL if there is none */
     const char *config_path; /* the first source of `config` */
     npk_json *genai, *config;
+    npk_list rules; /* of npk_twin_rule */
     npk_ryzen_graph graph, embedding_graph;
 
     npk_list last_matrices; /* of npk_regions: the last in each file */

@@ -55,6 +55,7 @@ def test_gains_in_a_gap_and_spare_bytes_after_a_tied_head(tmp_path):
     with (pack / TOKEN_1_9).open("ab") as file:
         file.write(b"\x07" * 28)
     assert_exact(imported(pack), model)
+    assert report("verify", tmp_path / "p-out", "--against", pack)["ok"]
 
     token = report("info", pack)["token"]
     assert (token["form"], token["qk_gains"]) == ("plain", "gap")
@@ -117,6 +118,15 @@ def test_flm_gets_rounded_parameters_and_says_so(tmp_path):
         assert report("verify", tmp_path / target, "--against", pack)["ok"]
     assert set(errors["1bit"]) == {0}
     assert all(0 < error < 0.01 for error in errors["flm"])
+
+
+def test_verify_notices_one_code_of_another_pack(tmp_path):
+    imported(write_fconst_pack(tmp_path / "p", MODEL))
+    other = make_model(Spec())
+    other.matrices["model.layers.2.mlp.up_proj"].codes[383, 255] ^= 1
+    pack = write_fconst_pack(tmp_path / "other", other)
+    problems = report("verify", tmp_path / "p-out", "--against", pack, status=1)["problems"]
+    assert [problem["tensor"] for problem in problems] == ["model.layers.2.mlp.up_proj.weight"]
 
 
 def test_info_says_what_was_measured(tmp_path):

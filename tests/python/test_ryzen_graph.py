@@ -39,6 +39,32 @@ def test_imports_exactly(tmp_path, spec, naming, saving):
     assert report("verify", tmp_path / "p-out", "--against", pack)["ok"]
 
 
+def test_gate_and_up_in_one_matrix_and_the_graph_as_the_path(tmp_path):
+    model = make_model(Spec(layers=1, model_type="phi3"))
+    graph = weight_graph(model)
+    for name in [name for name in graph.tensors if "gate_proj" in name or "up_proj" in name]:
+        del graph.tensors[name]
+    parts = (model.matrices[f"model.layers.0.mlp.{part}_proj"] for part in ("gate", "up"))
+    graph.add_matrix("model.layers.0.mlp.gate_up_proj", packs.stack(*parts))
+    pack = write_graph_pack(tmp_path / "p", model, graph)
+    (pack / "config.json").unlink()
+    assert_exact(imported((pack / "model.onnx").rename(pack / "other.onnx")), model)
+
+
+def test_the_width_of_the_mlp_from_fused_nodes(tmp_path):
+    pack = packs.write_fconst_pack(tmp_path / "p", MODEL)
+    (pack / "config.json").unlink()
+
+    def with_nodes(*nodes):
+        Graph({EMBEDDING: MODEL.embedding}, list(nodes)).save(pack / "model.onnx", depth=1)
+        return pack
+
+    mlp = onnx.helper.make_node("SSMLP", [], [], gate_N=384, up_N=384, down_K=384)
+    assert_exact(imported(with_nodes(mlp)), MODEL)
+    assert_refused(with_nodes(mlp, onnx.helper.make_node("GQO", [], [], up_N=512)), "384 and 512")
+    assert_refused(with_nodes(), "intermediate_size is missing")
+
+
 def test_a_graph_in_a_folder_and_an_embedding_of_its_own(tmp_path):
     model = make_model(Spec(symmetric=True, tied=True, head_block=32))
     graph, head = weight_graph(model), model.matrices["lm_head"]
