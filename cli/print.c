@@ -66,6 +66,14 @@ void cli_field(const char *label, const char *format, ...)
     va_end(args);
 }
 
+void cli_step(const char *label, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    wrap_format(printf("%-*s ", LABEL_WIDTH - 1, label), CLI_NO_WRAP, format, args);
+    va_end(args);
+}
+
 void cli_table_row(cli_table *table, const char *format, ...)
 {
     va_list args;

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-enum { CLI_WIDTH = 80 };
+enum { CLI_WIDTH = 80, CLI_NO_WRAP = INT32_MAX /* as an indent */ };
 
 /* Prints `text` and a newline, starting in `column` and breaking at spaces to `indent`. Control
  * characters, which a file's names may hold, are escaped; newlines are kept. */
@@ -15,6 +15,9 @@ void cli_wrap(FILE *stream, const char *text, int column, int indent);
 /* A wrapped line on stdout; and one of the form "label      text". */
 void cli_line(const char *format, ...) NPK_PRINTF(1, 2);
 void cli_field(const char *label, const char *format, ...) NPK_PRINTF(2, 3);
+
+/* A field that holds a command to type, and so is never wrapped. */
+void cli_step(const char *label, const char *format, ...) NPK_PRINTF(2, 3);
 
 /* Cells are separated by tabs, and a row ends at the end of each call. `align` has an 'l' or 'r'
  * for each column. A first cell too wide for the table gets a line of its own. */

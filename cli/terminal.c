@@ -82,7 +82,7 @@ static void print_labelled(const char *label, int colour, const char *message)
     int column = fprintf(stderr, "%s: ", label);
     if (coloured)
         fputs("\033[0m", stderr);
-    cli_wrap(stderr, message, column, terminal ? 4 : INT32_MAX);
+    cli_wrap(stderr, message, column, terminal ? 4 : CLI_NO_WRAP);
 }
 
 void cli_print_notice(const char *message)

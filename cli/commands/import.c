@@ -46,45 +46,44 @@ static void print_routes(const npk_json *routes, bool ran)
     cli_table_print(&table);
 }
 
-static void print_next_step(const npk_json *report, bool for_flm)
+static void print_next_steps(const npk_json *report, bool for_flm)
 {
-    const char *dir = text_of(report, "output");
-    bool ternary = npk_equal(text_of(report, "encoding"), "t2");
-    if (ternary && !npk_json_get(report, "stream"))
-        printf("Next:  npu-pack stream %s\n       ", cli_argument(dir).text);
-    else
-        printf("Next:  ");
-    printf("npu-pack verify %s", cli_argument(dir).text);
-    printf(" --against %s\n", cli_argument(text_of(report, "source")).text);
+    cli_typed dir = cli_argument(text_of(report, "output"));
+    bool needs_images =
+        npk_equal(text_of(report, "encoding"), "t2") && !npk_json_get(report, "stream");
+    if (needs_images)
+        cli_step("Next", "npu-pack stream %s", dir.text);
+    cli_step(needs_images ? "" : "Next", "npu-pack verify %s --against %s", dir.text,
+             cli_argument(text_of(report, "source")).text);
     if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
-        printf("       npu-pack install %s --as NAME:SIZE\n", cli_argument(dir).text);
+        cli_step("", "npu-pack install %s --as NAME:SIZE", dir.text);
 }
 
 static void render(const npk_json *report)
 {
     bool ran = !npk_json_get_bool(report, "dry_run", false);
     bool for_flm = npk_equal(text_of(report, "target"), "flm");
-    const npk_json *gaps = npk_json_get(report, "incomplete"),
-                   *images = npk_json_get(report, "stream");
+    const npk_json *gaps = npk_json_get(report, "incomplete");
     if (!ran)
         print_plan(npk_json_get(report, "plan"));
     print_routes(npk_json_get(report, "routes"), ran);
     printf("\n");
-    cli_line("%s%s: %s%s for %s as %s, %" PRId64 " tensors, %s.", ran ? "Wrote " : "Would write",
-             ran ? text_of(report, "output") : "",
-             npk_json_get_bool(report, "folded", false) ? "folded " : "", text_of(report, "family"),
-             for_flm ? "FastFlowLM" : "the 1bit engine", text_of(report, "encoding"),
-             npk_json_get_int(report, "tensors", 0),
-             cli_bytes(npk_json_get_int(report, "container_bytes", 0)).text);
+    cli_field(ran ? "Wrote" : "Would write", "%s: %" PRId64 " tensors, %s",
+              npk_json_get_string(report, "output", "a directory"),
+              npk_json_get_int(report, "tensors", 0),
+              cli_bytes(npk_json_get_int(report, "container_bytes", 0)).text);
+    cli_field("Model", "%s%s, as %s for %s", text_of(report, "family"),
+              npk_json_get_bool(report, "folded", false) ? ", Hadamard-folded" : "",
+              text_of(report, "encoding"), for_flm ? "FastFlowLM" : "the 1bit engine");
     for (size_t i = 0; i < npk_json_length(gaps); i++)
-        cli_line("Left out %s: %s", text_of(npk_json_at(gaps, i), "tensor"),
-                 text_of(npk_json_at(gaps, i), "message"));
+        cli_field(i ? "" : "Left out", "%s: %s", text_of(npk_json_at(gaps, i), "tensor"),
+                  text_of(npk_json_at(gaps, i), "message"));
     if (for_flm)
-        cli_line("%s", text_of(npk_json_get(report, "flm_base"), "summary"));
-    if (images)
-        cli_render_stream(images);
+        cli_field("FastFlowLM", "%s", text_of(npk_json_get(report, "flm_base"), "summary"));
+    if (npk_json_get(report, "stream"))
+        cli_render_stream(npk_json_get(report, "stream"));
     if (ran)
-        print_next_step(report, for_flm);
+        print_next_steps(report, for_flm);
 }
 
 static npk_status run(cli *c)
@@ -113,6 +112,7 @@ static const cli_flag flags[] = {
     {"dry-run", 'n', NULL, "print the plan and write nothing"},
     CLI_FLAG_PAD,
     CLI_FLAG_CLAMP,
+    CLI_FLAG_ROUND_SCALE,
     {"allow-incomplete", 0, NULL, "leave refused tensors out, and record them in the manifest"},
     {"quantiser", 0, "NAME", "search (default), or minmax to compare with"},
     CLI_FLAG_Q2_0,

@@ -12,7 +12,7 @@ static void print_errors(const npk_json *errors, size_t limit)
 {
     cli_table table = {.align = "lllr"};
     size_t count = npk_json_length(errors), shown = 0;
-    cli_table_row(&table, "tensor, worst first\tsource\tstored\trelative RMS error");
+    cli_table_row(&table, "relative RMS error, worst first\tsource\tstored\terror");
     for (; shown < NPK_MIN(count, limit); shown++) {
         const npk_json *row = npk_json_at(errors, shown);
         double error = npk_json_get_real(row, "error", 0);
@@ -90,6 +90,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_TARGET,
     CLI_FLAG_ENCODING,
     CLI_FLAG_CLAMP,
+    CLI_FLAG_ROUND_SCALE,
     CLI_FLAG_Q2_0,
     CLI_FLAG_RULES,
     {0},

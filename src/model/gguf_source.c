@@ -81,13 +81,14 @@ static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const
     return found;
 }
 
-static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, const npk_rules *rules,
-                            int layer, npk_error *err)
+static npk_status add_views(npk_model *model, const npk_job *job, const npk_gguf_tensor *source,
+                            const npk_rules *rules, int layer, npk_error *err)
 {
     const npk_dims *dims = &model->dims;
     const npk_store *store;
     npk_error reason;
-    npk_status status = npk_gguf_store(&model->arena, source, &store, &reason);
+    npk_status status =
+        npk_gguf_store(&model->arena, source, job->options.round_scale, &store, &reason);
     if (status != NPK_OK)
         return npk_notes_absorb(&model->refusals, source->name, status, &reason, err);
 
@@ -105,6 +106,7 @@ static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, con
         view->col_order = order_of((*rule)->reorder, (*rule)->cols, dims);
         view->rule = *rule;
         view->layer = layer;
+        view->read_error = npk_gguf_store_rounding(store);
         first_row += view->rows;
     }
     return NPK_OK;
@@ -118,8 +120,8 @@ static bool is_prediction_layer(const npk_model *model, int layer)
     return layer >= (int)model->dims.layers && layer < npk_gguf_get_int(model->gguf, key.text, 0);
 }
 
-static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_gguf_tensor *tensor,
-                             npk_error *err)
+static npk_status add_tensor(npk_model *model, const npk_job *job, const npk_rules *all,
+                             const npk_gguf_tensor *tensor, npk_error *err)
 {
     int layer;
     const char *suffix = split_name(tensor->name, &layer);
@@ -141,7 +143,7 @@ static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_g
         npk_notes_add(&model->refusals, tensor->name, "a %s model has no such tensor",
                       model->family->name);
     else
-        return add_views(model, tensor, &rules, layer, err);
+        return add_views(model, job, tensor, &rules, layer, err);
     return NPK_OK;
 }
 
@@ -159,7 +161,7 @@ npk_status npk_gguf_load(npk_model *model, npk_job *job, npk_error *err)
 
     npk_rules rules = npk_family_rules(model->family);
     for (size_t i = 0; i < gguf->tensor_count; i++)
-        NPK_TRY(add_tensor(model, &rules, &gguf->tensors[i], err));
+        NPK_TRY(add_tensor(model, job, &rules, &gguf->tensors[i], err));
     NPK_TRY(npk_model_tie_head(model, err));
     return npk_gguf_read_fold(model, err);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/half.h"
 #include "codec/gguf_blocks.h"
 #include "codec/ternary_sources.h"
 #include "model/gguf_source.h"
@@ -13,6 +14,7 @@ typedef struct {
     const npk_block_type *blocks; /* one of these two */
     const npk_ternary_type *ternary;
     uint16_t tensor_scale;
+    double rounding; /* of that scale, relative */
 } gguf_store;
 
 static npk_status fetch(const gguf_store *from, npk_reader *reader, uint32_t first, uint32_t count,
@@ -63,7 +65,7 @@ static npk_status read_t2(const npk_store *store, npk_reader *reader, uint32_t f
     return npk_ternary_decode(reader->cpu, &rows, tiles, tile_row, err);
 }
 
-static npk_status prepare_ternary(gguf_store *from, npk_error *err)
+static npk_status prepare_ternary(gguf_store *from, bool round_scale, npk_error *err)
 {
     static const npk_store_ops ops = {.t2 = read_t2};
     from->store.ops = &ops;
@@ -76,11 +78,13 @@ static npk_status prepare_ternary(gguf_store *from, npk_error *err)
     NPK_TRY(npk_file_read(from->tensor->file,
                           from->tensor->offset + from->store.rows * from->row_bytes, &scale,
                           sizeof scale, err));
-    return npk_ternary_tensor_scale(scale, false, &from->tensor_scale, err);
+    NPK_TRY(npk_ternary_tensor_scale(scale, round_scale, &from->tensor_scale, err));
+    from->rounding = scale != 0 ? fabs((double)npk_f16_to_f32(from->tensor_scale) / scale - 1) : 0;
+    return NPK_OK;
 }
 
-npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, const npk_store **store,
-                          npk_error *err)
+npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, bool round_scale,
+                          const npk_store **store, npk_error *err)
 {
     static const npk_store_ops block_ops = {.floats = read_floats, .groups = read_groups};
     uint64_t cols = tensor->dims[0], rows = cols ? tensor->weights / cols : 0;
@@ -100,11 +104,16 @@ npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, const
     from->blocks = tensor->type;
     *store = &from->store;
     if (from->ternary)
-        return prepare_ternary(from, err);
+        return prepare_ternary(from, round_scale, err);
     if (!from->blocks || !from->blocks->decodable)
         return npk_refuse(err, "is %s, which we cannot decode; use a Q4_K_M, Q8_0 or F16 file",
                           tensor->type_name);
     from->store.codes = from->blocks->codes;
     from->row_bytes = cols / from->blocks->weights * from->blocks->bytes;
     return NPK_OK;
+}
+
+double npk_gguf_store_rounding(const npk_store *store)
+{
+    return ((const gguf_store *)store)->rounding;
 }

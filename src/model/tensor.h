@@ -73,6 +73,8 @@ typedef struct {
     float gain;      /* 0 means 1 */
     float addend;
 
+    double read_error; /* relative; not 0 only where a lossy reading was asked for */
+
     const struct npk_rule *rule; /* its row in the family's table */
     int layer;                   /* -1 outside the layers */
 } npk_tensor;

@@ -255,8 +255,8 @@ static void describe(const importer *im)
 static npk_status import(importer *im, const char *source, npk_error *err)
 {
     bool dry_run = im->job->options.dry_run;
-    if (!source || (!im->dir && !dry_run))
-        return npk_fail(err, NPK_ERR_USAGE, "an import needs a source and an output directory");
+    if (!im->dir && !dry_run)
+        return npk_fail(err, NPK_ERR_USAGE, "an import needs an output directory");
     NPK_TRY(prepare(im, source, err));
     im->report = npk_json_object();
     describe(im);

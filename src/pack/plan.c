@@ -42,6 +42,8 @@ static npk_route route_of(const npk_slot *slot)
 
 static npk_manifest_tensor record_of(const npk_slot *slot)
 {
+    npk_route route = route_of(slot);
+    double read_error = slot->parts[0]->read_error;
     uint64_t rows = slot->rows;
     for (size_t part = 1; part < NPK_SLOT_PARTS && slot->parts[part]; part++)
         rows += slot->parts[part]->rows;
@@ -52,7 +54,8 @@ static npk_manifest_tensor record_of(const npk_slot *slot)
         .cols = slot->cols,
         .source = slot->parts[0]->store->name,
         .source_type = slot->parts[0]->store->type,
-        .route = route_of(slot),
+        .route = route == NPK_ROUTE_EXACT && read_error > 0 ? NPK_ROUTE_REPACK : route,
+        .error = read_error,
         .piece_bytes = slot->band_bytes,
     };
 }

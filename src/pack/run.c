@@ -59,7 +59,7 @@ static void record_results(const runner *r)
             loss.norm += r->results[i].loss.norm;
             record->checksum += r->results[i].checksum;
         }
-        record->error = npk_relative_error(&loss);
+        record->error = hypot(record->error, npk_relative_error(&loss));
     }
 }
 

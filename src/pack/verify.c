@@ -10,6 +10,7 @@
 
 static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
 {
+    v->job->options.round_scale |= v->manifest != NULL; /* it was asked for, or is not needed */
     NPK_TRY(npk_model_open_source(v->job, path, &v->source, err));
     if (!v->manifest || !v->manifest->incomplete.count)
         NPK_TRY(npk_notes_refuse(&v->source->refusals, path, err));

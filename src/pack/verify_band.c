@@ -118,6 +118,8 @@ static npk_status tiles_are_equal(band_pair *b, bool *equal, npk_error *err)
 static bool keeps_source_codes(const npk_slot *slot, const npk_tensor *want)
 {
     npk_codes codes = npk_tensor_codes(want);
+    if (slot->kind && slot->kind->planes == NPK_PLANES_FACTORED)
+        return codes == NPK_CODES_U4_K || codes == NPK_CODES_U4_KB; /* others may be mirrored */
     return slot->kind && npk_chunk_fit(slot->kind, codes) != NPK_FIT_NONE &&
            (codes == NPK_CODES_S8) == (slot->kind->codes == NPK_CODES_S8) &&
            (codes == NPK_CODES_MXFP4) == (slot->kind->codes == NPK_CODES_MXFP4);

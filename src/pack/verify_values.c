@@ -84,9 +84,9 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
         limit = record->error * 1.02 + 1e-6;
 
     /* Another converter may have requantised a matrix, or started from a quantised copy. Then much
-     * is off by a little, where damage leaves a little off by much. */
+     * is off by a little, where damage leaves a little off by much; checksums tell it too. */
     bool may_differ = !record && slot->form != NPK_FORM_T2 && storage > NPK_AS_F32_VECTOR &&
-                      found->off > found->determined / 16;
+                      (v->manifest || found->off > found->determined / 16);
     *row = found->excess > 0 ? found->worst_row : found->off_row;
     if (c->error > limit && record)
         npk_text_printf(wrong,
