@@ -41,7 +41,7 @@ typedef struct {
 
 /* Everything lives in `arena`. */
 npk_status npk_manifest_parse(npk_arena *arena, const char *text, size_t size, const char *origin,
-                              npk_manifest **manifest, npk_error *err);
+                              npk_manifest **out, npk_error *err);
 
 /* *manifest is NULL if `dir` has none. */
 npk_status npk_manifest_load(npk_arena *arena, const char *dir, npk_manifest **manifest,

@@ -58,7 +58,7 @@ npk_status npk_model_open_source(npk_job *job, const char *path, npk_model **mod
 
 /* The same, but a bare container that has no config.json takes the geometry of `source`. */
 npk_status npk_model_open_against(npk_job *job, const char *path, const npk_model *source,
-                                  npk_model **model, npk_error *err);
+                                  npk_model **out, npk_error *err);
 
 void npk_model_close(npk_model *model); /* NULL is allowed */
 
@@ -83,9 +83,9 @@ npk_status npk_model_finish(npk_model *model, npk_error *err);
 npk_status npk_model_set_config(npk_model *model, const struct npk_family *family, npk_json *config,
                                 const char *origin, npk_error *err);
 
-/* Adds a view of all of `store`, for the caller to adjust if `tensor` is given. Copies `name`. */
+/* Adds a view of all of `store`, for the caller to adjust if `out` is given. Copies `name`. */
 npk_status npk_model_add(npk_model *model, const char *name, const npk_store *store,
-                         npk_tensor **tensor, npk_error *err);
+                         npk_tensor **out, npk_error *err);
 
 /* Gives a model without a head a view of its embedding, unless the config says it is untied. */
 npk_status npk_model_tie_head(npk_model *model, npk_error *err);

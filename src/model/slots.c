@@ -130,7 +130,7 @@ static npk_status finish(const builder *b, const npk_slot *slot, size_t cut, con
 
 static npk_status need_multiple(const builder *b, uint32_t length, uint32_t unit, const char *of)
 {
-    if (length % unit == 0)
+    if (length && length % unit == 0)
         return NPK_OK;
     return npk_refuse(b->err, "has %" PRIu32 " %s; the container needs a multiple of %" PRIu32,
                       length, of, unit);

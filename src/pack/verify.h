@@ -6,8 +6,8 @@
 #include "base/job.h"
 
 /* `against` may be NULL. Succeeds whenever the checks could run; the report's "ok" has the verdict,
- * and the caller frees it. */
-npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **report,
+ * and the caller frees *out. */
+npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
                            npk_error *err);
 
 /* NPK_OK, or NPK_ERR_CHECK with a sentence that names the report's first problem. */
