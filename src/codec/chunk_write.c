@@ -21,12 +21,16 @@ static void store(npk_cpu cpu, const npk_chunk_kind *kind, npk_chunk_tile *tile,
     npk_chunk_store(cpu, kind, tile, chunk);
 }
 
-static void add_rows(const npk_row_loss *rows, npk_loss *loss)
+/* False if a weight has overflowed. An error from code sums can be rounded to just below 0. */
+static bool add_rows(const npk_row_loss *rows, npk_loss *loss)
 {
+    double error = 0;
     for (size_t r = 0; r < ROWS; r++) {
-        loss->error += rows->error[r];
+        error += fabs(rows->error[r]);
         loss->norm += rows->norm[r];
     }
+    loss->error += error;
+    return isfinite(error);
 }
 
 /* Groups [first, first + count) of each row, as they are. */
@@ -183,8 +187,7 @@ bool npk_band_encode(npk_cpu cpu, const npk_band *band, const npk_groups *from, 
             return false;
         store(cpu, kind, &tile, from->rows, chunk);
     }
-    add_rows(&row_loss, loss);
-    return true;
+    return add_rows(&row_loss, loss);
 }
 
 bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, const float *from,
@@ -205,8 +208,7 @@ bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, 
             return false;
         store(cpu, kind, &tile, rows, chunk);
     }
-    add_rows(&row_loss, loss);
-    return true;
+    return add_rows(&row_loss, loss);
 }
 
 bool npk_mxfp4_set_bias(void *first_chunk, const float *bias, uint32_t rows, npk_loss *loss)

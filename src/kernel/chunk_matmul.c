@@ -7,10 +7,7 @@
 #include "base/parallel.h"
 #include "kernel/chunk_kernels.h"
 
-enum {
-    STREAMS = 4, /* bands read in turn; one stream keeps too few cache misses in flight */
-    ITEM_PRODUCTS = 1 << 22, /* about what a thread takes at a time */
-};
+enum { ITEM_PRODUCTS = 1 << 22 }; /* about what a thread takes at a time */
 
 typedef struct {
     npk_cpu cpu;
@@ -54,44 +51,37 @@ static npk_status quantise_token(void *context, size_t token, int worker, npk_er
     return NPK_OK;
 }
 
-static void store_sums(const matmul *job, size_t band, size_t token, const float *sums)
-{
-    size_t rows = job->weights->rows, first = band * job->weights->kind->rows;
-    for (size_t r = 0; r < NPK_MIN(job->weights->kind->rows, rows - first); r++)
-        job->y[token * rows + first + r] = sums[npk_chunk_sum_index(r)];
-}
-
-/* Bands first, first + step, ... below `end`, of which there are at most STREAMS, by the tokens
- * from `token` on. */
-static void multiply_bands(const matmul *job, size_t first, size_t step, size_t end, uint32_t token)
+/* One band by the tokens from `token` on. */
+static void multiply_band(const matmul *job, size_t band, uint32_t token)
 {
     const npk_chunk_matrix *weights = job->weights;
     const npk_chunk_kind *kind = weights->kind;
     size_t groups = weights->cols / NPK_GROUP, tile_groups = kind->cols / NPK_GROUP;
-    size_t last_chunk = job->bands * weights->tiles - 1;
-    _Alignas(32) float sums[STREAMS][NPK_CHUNK_TOKENS][NPK_CHUNK_ROWS];
-    npk_chunk_product product = {.kind = kind,
-                                 .tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS),
-                                 .input_stride = groups};
-    for (size_t i = 0; i < STREAMS; i++)
-        memset(sums[i], 0, product.tokens * sizeof sums[i][0]);
+    size_t band_bytes = (size_t)weights->tiles * kind->width;
+    const uint8_t *chunks = (const uint8_t *)weights->data + band * band_bytes;
+    const uint8_t *next_band = band + 1 < job->bands ? chunks + band_bytes : chunks;
 
-    for (size_t t = 0, g = 0; g < groups; t++, g += tile_groups) {
+    _Alignas(32) float sums[NPK_CHUNK_TOKENS][NPK_CHUNK_ROWS] = {0};
+    npk_chunk_product product = {.kind = kind,
+                                 .chunk = chunks,
+                                 .tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS),
+                                 .input_stride = groups,
+                                 .sums = sums};
+    for (size_t g = 0; g < groups; g += tile_groups, product.chunk += kind->width) {
         product.groups = (uint32_t)NPK_MIN(groups - g, tile_groups);
         product.inputs = job->inputs + token * groups + g;
-        for (size_t i = 0, band = first; band < end; i++, band += step) {
-            size_t chunk = band * weights->tiles + t;
-            size_t next = g + tile_groups < groups ? chunk + 1 : (band + 1) * weights->tiles;
-            product.chunk = (const uint8_t *)weights->data + chunk * kind->width;
-            product.upcoming =
-                (const uint8_t *)weights->data + NPK_MIN(next, last_chunk) * kind->width;
-            product.sums = sums[i];
-            NPK_C_OR_AVX2(job->kernel, npk_chunk_multiply)(&product);
-        }
+        product.upcoming = g + tile_groups < groups ? product.chunk + kind->width : next_band;
+        NPK_C_OR_AVX2(job->kernel, npk_chunk_multiply)(&product);
     }
-    for (size_t i = 0, band = first; band < end; i++, band += step)
-        for (size_t k = 0; k < product.tokens; k++)
-            store_sums(job, band, token + k, sums[i][k]);
+
+    size_t first = band * kind->rows, rows = NPK_MIN(weights->rows - first, kind->rows);
+    for (size_t k = 0; k < product.tokens; k++) {
+        float in_order[NPK_CHUNK_ROWS];
+#pragma GCC unroll 32
+        for (size_t r = 0; r < NPK_CHUNK_ROWS; r++)
+            in_order[r] = sums[k][npk_chunk_sum_index(r)];
+        memcpy(job->y + (token + k) * weights->rows + first, in_order, rows * sizeof *in_order);
+    }
 }
 
 static npk_status multiply_chunks(void *context, size_t item, int worker, npk_error *err)
@@ -100,15 +90,14 @@ static npk_status multiply_chunks(void *context, size_t item, int worker, npk_er
     (void)err;
     const matmul *job = context;
     size_t first = job->bands * item / job->items, end = job->bands * (item + 1) / job->items;
-    /* With more tokens than one pass takes, it is better to keep a single band in the cache. */
-    size_t step = job->tokens > NPK_CHUNK_TOKENS ? end - first : NPK_DIV_UP(end - first, STREAMS);
-    for (size_t band = first; band < first + step; band++)
+    for (size_t band = first; band < end; band++)
         for (uint32_t token = 0; token < job->tokens; token += NPK_CHUNK_TOKENS)
-            multiply_bands(job, band, step, end, token);
+            multiply_band(job, band, token);
     return NPK_OK;
 }
 
-/* Rows first, first + step, ... below `end`, by the tokens from `token` on. */
+/* Rows first, first + step, ... below `end`, by the tokens from `token` on. Rows far apart keep
+ * more cache misses in flight than neighbours would. */
 static void multiply_bf16_rows(const matmul *job, size_t first, size_t step, size_t end,
                                uint32_t token)
 {

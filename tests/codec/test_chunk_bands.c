@@ -179,7 +179,9 @@ static void parameters_that_are_not_finite_are_refused(void **state)
         }
     }
     shape s = shape_of(&npk_chunk_kinds[NPK_CHUNK_Q4_1], 1, NPK_GROUP);
-    const float extremes[NPK_GROUP] = {FLT_MAX, -FLT_MAX};
+    const float extremes[NPK_GROUP] = {FLT_MAX, -FLT_MAX}, overflowing[NPK_GROUP] = {FLT_MAX, 0};
+    assert_false(npk_band_requantise(npk_cpu_native(), &s.band, NPK_REQUANT_MINMAX, overflowing, 1,
+                                     NPK_GROUP, chunks, &(npk_loss){0}));
     assert_false(npk_band_requantise(npk_cpu_native(), &s.band, NPK_REQUANT_SEARCH, extremes, 1,
                                      NPK_GROUP, chunks, &(npk_loss){0}));
 }

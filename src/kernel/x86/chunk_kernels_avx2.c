@@ -6,6 +6,17 @@
 
 #define SPECIALISED static inline __attribute__((always_inline))
 
+/* Sums have these types because GCC copies and spills an __m256i that is added to in a loop. */
+typedef uint16_t words __attribute__((vector_size(32)));
+typedef int32_t dwords __attribute__((vector_size(32)));
+
+/* Constants, for each mix of which the compiler makes a loop. */
+typedef struct {
+    npk_codes codes;
+    bool split;
+    size_t tokens;
+} form;
+
 /* A float for each row, in the order of npk_chunk_sum_index. */
 typedef struct {
     __m256 part[4];
@@ -78,93 +89,102 @@ SPECIALISED __m256i broadcast_pair(const npk_chunk_input *input, size_t pair)
 
 /* The sums wrap in 16 bits on the way. Less 8 times the inputs' sum, they end within 32 * 8 * 127,
  * which fits; for unsigned codes that is given back after widening. */
-SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, bool split, size_t tokens,
+SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, form f,
                              row_floats dots[NPK_CHUNK_TOKENS])
 {
     const __m256i interleave = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
     const __m256i low_nibbles = _mm256_set1_epi8(15);
-    bool is_signed = p->kind->codes == NPK_CODES_S4;
-    const __m256i signs = _mm256_set1_epi8(is_signed ? (char)0x88 : 0);
-    const uint8_t *codes = p->chunk + p->kind->codes_at + g * (split ? 256 : 512);
+    bool is_signed = f.codes == NPK_CODES_S4;
+    const uint8_t *codes = p->chunk + p->kind->codes_at + g * (f.split ? 256 : 512);
     const uint8_t *lower_rows = codes + 8 * p->kind->cols;
     const npk_chunk_input *inputs = p->inputs + g;
 
-    __m256i even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
-    for (size_t k = 0; k < tokens; k++)
-        even[k] = odd[k] = _mm256_set1_epi16((int16_t)(-8 * inputs[k * p->input_stride].code_sum));
-#pragma GCC unroll 2
+    words even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
+    for (size_t k = 0; k < f.tokens; k++)
+        even[k] = odd[k] =
+            (words)_mm256_set1_epi16((int16_t)(-8 * inputs[k * p->input_stride].code_sum));
+#pragma GCC unroll 4
     for (size_t pair = 0; pair < NPK_GROUP / 2; pair++) {
-        __m256i bytes = split ? load_halves(codes + 16 * pair, lower_rows + 16 * pair)
-                              : _mm256_permute4x64_epi64(load(codes + 32 * pair), 0xD8);
-        bytes = _mm256_xor_si256(_mm256_shuffle_epi8(bytes, interleave), signs);
+        __m256i bytes = f.split ? load_halves(codes + 16 * pair, lower_rows + 16 * pair)
+                                : _mm256_permute4x64_epi64(load(codes + 32 * pair), 0xD8);
+        bytes = _mm256_shuffle_epi8(bytes, interleave);
+        if (is_signed)
+            bytes = _mm256_xor_si256(bytes, _mm256_set1_epi8((char)0x88));
         __m256i low = _mm256_and_si256(bytes, low_nibbles);
         __m256i high = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), low_nibbles);
-        for (size_t k = 0; k < tokens; k++) {
+        for (size_t k = 0; k < f.tokens; k++) {
             __m256i x = broadcast_pair(&inputs[k * p->input_stride], pair);
-            even[k] = _mm256_add_epi16(even[k], _mm256_maddubs_epi16(low, x));
-            odd[k] = _mm256_add_epi16(odd[k], _mm256_maddubs_epi16(high, x));
+            even[k] += (words)_mm256_maddubs_epi16(low, x);
+            odd[k] += (words)_mm256_maddubs_epi16(high, x);
         }
     }
-    for (size_t k = 0; k < tokens; k++) {
+    for (size_t k = 0; k < f.tokens; k++) {
         __m256i back = _mm256_set1_epi32(is_signed ? 0 : 8 * inputs[k * p->input_stride].code_sum);
-        __m128i parts[4] = {_mm256_castsi256_si128(even[k]), _mm256_castsi256_si128(odd[k]),
-                            _mm256_extracti128_si256(even[k], 1),
-                            _mm256_extracti128_si256(odd[k], 1)};
-        for (size_t i = 0; i < 4; i++)
-            dots[k].part[i] =
-                _mm256_cvtepi32_ps(_mm256_add_epi32(_mm256_cvtepi16_epi32(parts[i]), back));
+        for (size_t parity = 0; parity < 2; parity++) {
+            __m256i sums = (__m256i)(parity ? odd[k] : even[k]);
+            __m256i upper = _mm256_cvtepi16_epi32(_mm256_castsi256_si128(sums));
+            __m256i lower = _mm256_cvtepi16_epi32(_mm256_extracti128_si256(sums, 1));
+            dots[k].part[parity] = _mm256_cvtepi32_ps(_mm256_add_epi32(upper, back));
+            dots[k].part[2 + parity] = _mm256_cvtepi32_ps(_mm256_add_epi32(lower, back));
+        }
     }
 }
 
 /* Sixteen rows at a time, so that four tokens' sums stay in registers. */
-SPECIALISED void dot_bytes(const npk_chunk_product *p, size_t g, bool split, size_t tokens,
+SPECIALISED void dot_bytes(const npk_chunk_product *p, size_t g, form f,
                            row_floats dots[NPK_CHUNK_TOKENS])
 {
-    size_t column = split ? 16 : 32, half_stride = split ? 16 * (size_t)p->kind->cols : 16;
+    size_t column = f.split ? 16 : 32, half_stride = f.split ? 16 * (size_t)p->kind->cols : 16;
     const npk_chunk_input *inputs = p->inputs + g;
     for (size_t half = 0; half < 2; half++) {
         const uint8_t *codes =
             p->chunk + p->kind->codes_at + g * NPK_GROUP * column + half * half_stride;
-        __m256i even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
-        for (size_t k = 0; k < tokens; k++)
-            even[k] = odd[k] = _mm256_setzero_si256();
-#pragma GCC unroll 2
+        dwords even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
+        for (size_t k = 0; k < f.tokens; k++)
+            even[k] = odd[k] = (dwords){0};
+#pragma GCC unroll 4
         for (size_t pair = 0; pair < NPK_GROUP / 2; pair++, codes += 2 * column) {
             __m256i first = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)codes));
             __m256i second =
                 _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(codes + column)));
-            __m256i words = _mm256_or_si256(first, _mm256_slli_epi32(second, 16));
-            __m256i low = _mm256_srai_epi16(_mm256_slli_epi16(words, 8), 8);
-            __m256i high = _mm256_srai_epi16(words, 8);
-            for (size_t k = 0; k < tokens; k++) {
+            __m256i both = _mm256_or_si256(first, _mm256_slli_epi32(second, 16));
+            __m256i low = _mm256_srai_epi16(_mm256_slli_epi16(both, 8), 8);
+            __m256i high = _mm256_srai_epi16(both, 8);
+            for (size_t k = 0; k < f.tokens; k++) {
                 __m256i x = broadcast_pair(&inputs[k * p->input_stride], pair);
-                even[k] = _mm256_add_epi32(even[k], _mm256_madd_epi16(low, x));
-                odd[k] = _mm256_add_epi32(odd[k], _mm256_madd_epi16(high, x));
+                even[k] += (dwords)_mm256_madd_epi16(low, x);
+                odd[k] += (dwords)_mm256_madd_epi16(high, x);
             }
         }
-        for (size_t k = 0; k < tokens; k++) {
-            dots[k].part[2 * half] = _mm256_cvtepi32_ps(even[k]);
-            dots[k].part[2 * half + 1] = _mm256_cvtepi32_ps(odd[k]);
+        for (size_t k = 0; k < f.tokens; k++) {
+            dots[k].part[2 * half] = _mm256_cvtepi32_ps((__m256i)even[k]);
+            dots[k].part[2 * half + 1] = _mm256_cvtepi32_ps((__m256i)odd[k]);
         }
     }
 }
 
-SPECIALISED void multiply(const npk_chunk_product *p, bool bytes, bool split, size_t tokens)
+SPECIALISED void multiply(const npk_chunk_product *p, form f)
 {
     size_t share = p->kind->width / (p->kind->cols / NPK_GROUP);
     for (size_t g = 0; g < p->groups; g++) {
-        for (size_t at = 0; at < share; at += 64)
-            __builtin_prefetch(p->upcoming + g * share + at);
+        /* The hardware prefetcher does not follow a chunk's several strands. The first loop
+         * is unrolled; the second is for kinds with more than 640 bytes to a group. */
+        const uint8_t *ahead = p->upcoming + g * share;
+        size_t lines = f.codes == NPK_CODES_S8 ? 17 : 10;
+        for (size_t line = 0; line < lines; line++)
+            __builtin_prefetch(ahead + 64 * line);
+        for (size_t at = 64 * lines; at < share; at += 64)
+            __builtin_prefetch(ahead + at);
 
         row_floats dots[NPK_CHUNK_TOKENS];
-        if (bytes)
-            dot_bytes(p, g, split, tokens, dots);
+        if (f.codes == NPK_CODES_S8)
+            dot_bytes(p, g, f, dots);
         else
-            dot_nibbles(p, g, split, tokens, dots);
+            dot_nibbles(p, g, f, dots);
         row_floats scale = load_plane(p->kind, p->chunk, 0, g);
         row_floats zero = load_plane(p->kind, p->chunk, 1, g);
-        for (size_t k = 0; k < tokens; k++) {
+        for (size_t k = 0; k < f.tokens; k++) {
             const npk_chunk_input *input = &p->inputs[k * p->input_stride + g];
             lanes input_scale = lanes_of(input->scale), input_sum = lanes_of(input->sum);
             for (size_t i = 0; i < 4; i++) {
@@ -178,31 +198,38 @@ SPECIALISED void multiply(const npk_chunk_product *p, bool bytes, bool split, si
 }
 
 /* The copies tell the compiler that storing a sum changes neither. */
-SPECIALISED void multiply_tokens(const npk_chunk_product *product, bool bytes, bool split)
+SPECIALISED void multiply_tokens(const npk_chunk_product *product, npk_codes codes, bool split)
 {
     npk_chunk_kind kind = *product->kind;
     npk_chunk_product p = *product;
     p.kind = &kind;
     if (p.tokens == NPK_CHUNK_TOKENS) {
-        multiply(&p, bytes, split, NPK_CHUNK_TOKENS);
+        multiply(&p, (form){codes, split, NPK_CHUNK_TOKENS});
         return;
     }
     for (size_t k = 0; k < p.tokens; k++) {
         p.inputs = product->inputs + k * p.input_stride;
         p.sums = product->sums + k;
-        multiply(&p, bytes, split, 1);
+        multiply(&p, (form){codes, split, 1});
     }
+}
+
+SPECIALISED void multiply_nibbles(const npk_chunk_product *product, npk_codes codes)
+{
+    if (product->kind->order == NPK_CHUNK_SPLIT)
+        multiply_tokens(product, codes, true);
+    else
+        multiply_tokens(product, codes, false);
 }
 
 void npk_chunk_multiply_avx2(const npk_chunk_product *product)
 {
-    bool split = product->kind->order == NPK_CHUNK_SPLIT;
     if (product->kind->codes == NPK_CODES_S8)
-        multiply_tokens(product, true, split);
-    else if (split)
-        multiply_tokens(product, false, true);
+        multiply_tokens(product, NPK_CODES_S8, product->kind->order == NPK_CHUNK_SPLIT);
+    else if (product->kind->codes == NPK_CODES_S4)
+        multiply_nibbles(product, NPK_CODES_S4);
     else
-        multiply_tokens(product, false, false);
+        multiply_nibbles(product, NPK_CODES_U4);
 }
 
 /* `rows` from `row` on, by `tokens` from `token` on. */
