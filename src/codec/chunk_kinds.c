@@ -2,17 +2,11 @@
 
 #include <string.h>
 
-#define KIND(id, name, dtype, width, rows, cols, order, codes, planes, codes_at)                   \
-    [NPK_CHUNK_##id] = {NPK_CHUNK_##id,                                                            \
-                        name,                                                                      \
-                        dtype,                                                                     \
-                        width,                                                                     \
-                        rows,                                                                      \
-                        cols,                                                                      \
-                        NPK_CHUNK_##order,                                                         \
-                        NPK_CODES_##codes,                                                         \
-                        NPK_PLANES_##planes,                                                       \
-                        codes_at}
+/* clang-format off */
+#define KIND(id, name, dtype, width, rows, cols, order, codes, planes, codes_at) \
+    [NPK_CHUNK_##id] = {name, dtype, NPK_CHUNK_##id, width, rows, cols,          \
+                        NPK_CHUNK_##order, NPK_CODES_##codes, NPK_PLANES_##planes, codes_at}
+/* clang-format on */
 
 const npk_chunk_kind npk_chunk_kinds[NPK_CHUNK_KINDS] = {
     KIND(Q4_1, "q4_1", "I8", 5120, 32, 256, SPLIT, U4, BF16, 1024),

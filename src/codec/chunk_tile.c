@@ -69,7 +69,7 @@ static void load_codes(const npk_chunk_kind *kind, const uint8_t *restrict from,
             memcpy(codes, from, count);
         return;
     }
-    uint8_t columns[TILE_CODES / 2];
+    uint8_t columns[TILE_CODES / 2] = {0};
     if (in_halves(kind))
         join_columns(kind, from, HALF_ROWS / 2, columns);
     const uint8_t *nibbles = in_halves(kind) ? columns : from;

@@ -45,9 +45,9 @@ typedef enum {
 } npk_chunk_planes;
 
 typedef struct {
+    const char *name;  /* "q4_1", "q8/col" */
+    const char *dtype; /* in a container's header: "I8" or "U8" */
     npk_chunk_id id;
-    const char *name;    /* "q4_1", "q8/col" */
-    const char *dtype;   /* in a container's header: "I8" or "U8" */
     uint32_t width;      /* bytes */
     uint32_t rows, cols; /* of a tile */
     npk_chunk_order order;
