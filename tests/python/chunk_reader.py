@@ -1,0 +1,58 @@
+"""Decodes a container's chunks in numpy, sharing nothing with the library."""
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+WIDTHS = {
+    "q4_1": 5120,
+    "q4_0s": 5120,
+    "q4_1f": 6144,
+    "q4_k": 4736,
+    "q8/split": 8704,
+    "q8/col": 8704,
+}
+
+
+def entry_bytes(container: Path, name: str) -> Bytes:
+    raw = np.memmap(container, np.uint8, "r")
+    start = 8 + struct.unpack("<Q", raw[:8].tobytes())[0]
+    begin, end = json.loads(raw[8:start].tobytes())[name]["data_offsets"]
+    return np.array(raw[start + begin : start + end])
+
+
+def widen(halves: Bytes) -> Floats:
+    bits = np.ascontiguousarray(halves).view("<u2").astype("<u4")
+    return np.frombuffer((bits << 16).tobytes(), np.float32).reshape(bits.shape)
+
+
+def codes_and_planes(kind: str, chunks: Bytes) -> tuple[NDArray[np.int8], Floats, Floats]:
+    """Of each chunk, in the order of its bytes."""
+    if kind.startswith("q8"):
+        scale = widen(chunks[:, :512])
+        return chunks[:, 512:].view(np.int8), scale, 0 * scale
+    if kind == "q4_k":
+        packed = chunks[:, 512:4608]
+        scale = np.tile(widen(chunks[:, 4608:4672]), 8) * chunks[:, :256].astype(np.float32)
+        zero = np.tile(widen(chunks[:, 4672:]), 8) * chunks[:, 256:512].astype(np.float32)
+    else:
+        packed, planes = chunks[:, -4096:], chunks[:, :-4096].copy()
+        scale, zero = np.hsplit(planes.view("<f4") if kind == "q4_1f" else widen(planes), 2)
+    codes = np.stack([packed & 15, packed >> 4], axis=-1).astype(np.int8)
+    return (codes ^ 8) - 8 if kind == "q4_0s" else codes, scale, zero
+
+
+def decode_chunks(kind: str, raw: Bytes, stored_cols: int) -> Floats:
+    """The whole matrix, padding included."""
+    codes, scale, zero = codes_and_planes(kind, raw.reshape(-1, WIDTHS[kind]))
+    if kind not in ("q4_k", "q8/col"):
+        codes = codes.reshape(-1, 2, 256, 16).swapaxes(1, 2)
+    tiles = codes.reshape(-1, 8, 32, 32) * scale.reshape(-1, 8, 1, 32) + zero.reshape(-1, 8, 1, 32)
+    matrix: Floats = tiles.reshape(-1, stored_cols, 32).swapaxes(1, 2).reshape(-1, stored_cols)
+    return matrix
