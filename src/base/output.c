@@ -220,10 +220,11 @@ void npk_output_release(npk_output *out)
 {
     npk_file_close(out->file);
     if (out->lock) {
-        /* Once more if it fails: the cause may have been a passing lack of memory. */
-        if (clear_leftovers(out, NULL) != NPK_OK)
-            clear_leftovers(out, NULL);
-        npk_os_remove(npk_file_path(out->lock), NULL);
+        /* Once more if it fails: the cause, such as a lack of memory, may have passed. */
+        for (int tries = 2; tries > 0; tries--)
+            if (clear_leftovers(out, NULL) == NPK_OK &&
+                npk_os_remove(npk_file_path(out->lock), NULL) == NPK_OK)
+                break;
     }
     npk_file_close(out->old_lock);
     npk_file_close(out->lock);

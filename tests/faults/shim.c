@@ -2,8 +2,8 @@
  *
  *     FAULT_CALLS   the calls to count: "change" (any that changes the disk), "read" or "alloc"
  *     FAULT_AT      which of them goes wrong, from 1
- *     FAULT_ACTION  "fail" it; fail it and "all" later ones that need space; raise the signal of
- *                   this number before it; or "slow" it and all later ones down
+ *     FAULT_ACTION  "fail" it; fail it and "all" later ones that need space; raise the
+ *                   signal of this number before it; or "slow" it down by 0.2 s
  *     FAULT_LACKS   what the file system is without: "exchange", "links", "space"
  *     FAULT_TOTAL   a file that gets the number of calls counted, at exit */
 #include <dlfcn.h>
@@ -64,8 +64,8 @@ static bool fails(const char *kind, int error)
     int signal_number = (int)strtol(action, NULL, 10);
     if (signal_number && number == fault_at)
         kill(getpid(), signal_number);
-    if (strcmp(action, "slow") == 0)
-        usleep(20000);
+    if (strcmp(action, "slow") == 0 && number == fault_at)
+        usleep(200000);
     bool failing = strcmp(action, "all") == 0 ? number == fault_at || error == ENOSPC
                                               : number == fault_at && strcmp(action, "fail") == 0;
     if (failing)
