@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import gguf
 import hf_folder as hf
 import numpy as np
 import pytest
@@ -114,6 +115,31 @@ def test_unusual_rope_divisors_are_listed(tmp_path):
         first["rope_freqs.weight"]
     )
     assert np.array_equal(first["rope_freqs.weight"], again["rope_freqs.weight"])
+
+
+def test_a_folded_model_is_unfolded(tmp_path):
+    source = tmp_path / "folded.gguf"
+    run("sample", "-o", source, "--arch", "qwen3", "--layers", "1", "--type", "tq2_0", "--fold")
+    out = there_and_back(source, "--dtype", "f32")
+    assert not [key for key in config_of(out) if "hadamard" in key]
+
+    reader = gguf.GGUFReader(source)
+    block, widths, values = (
+        reader.fields[f"prism.hadamard.{key}"].contents()
+        for key in ("block_size", "sign_widths", "sign_values")
+    )
+    signs = dict(zip(widths, np.split(np.array(values), np.cumsum(widths)), strict=False))
+    hadamard = np.ones((1, 1))
+    while len(hadamard) < block:
+        hadamard = np.kron([[1, 1], [1, -1]], hadamard) / np.sqrt(2)
+    stored = {t.name: gguf.dequantize(t.data, t.tensor_type) for t in reader.tensors}
+    exported = weights(out)
+    names = {"blk.0.ffn_down": "model.layers.0.mlp.down_proj", "token_embd": "lm_head"}
+    for theirs, ours in names.items():
+        folded = stored[f"{theirs}.weight"]
+        x = np.random.default_rng(0).standard_normal(folded.shape[1])
+        rotated = ((signs[len(x)] * x).reshape(-1, block) @ hadamard).ravel()
+        assert relative_error(exported[f"{ours}.weight"] @ x, folded @ rotated) < 1e-5
 
 
 def test_a_container_without_our_manifest(tmp_path, directory):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hf_folder import checkpoint, read_safetensors, write_safetensors
 from program import refusal, report, run
-from tokenizers import Tokenizer
+from talking_models import package_tokenizer
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -187,7 +187,9 @@ def test_a_multimodal_checkpoint_with_a_sparse_config(tmp_path, prefix):
 def test_rope_parameters_are_spelt_out(tmp_path):
     model = checkpoint("llama")
     old_style = container(model.save(tmp_path / "old"))
-    model.config["rope_parameters"] = hf.LLAMA3_ROPE | {"rope_theta": model.config.pop("rope_theta")}
+    model.config["rope_parameters"] = hf.LLAMA3_ROPE | {
+        "rope_theta": model.config.pop("rope_theta")
+    }
     model.config |= {"rope_scaling": None, "head_dim": None}
     out = imported(model.save(tmp_path / "new"))
     assert (out / "model.q4nx").read_bytes() == old_style
@@ -236,7 +238,7 @@ def test_merges_as_strings_or_as_pairs(folder):
         tokenizer["model"]["merges"] = merges
         (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
         out = imported(shutil.copytree(folder, folder.with_name(str(number))))
-        assert Tokenizer.from_file(str(out / "tokenizer.json")).encode("theth").ids == [257, 256]
+        assert list(package_tokenizer(out).encode("theth").ids) == [257, 256]
 
 
 def test_prediction_layers_are_dropped(tmp_path, clean):
@@ -315,7 +317,9 @@ def test_damaged_weights(tmp_path, folder):
     assert "down_proj" in refused(folder)
     weights.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     assert "zeros" in refused(folder)
-    weights.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1503300328\n")
+    weights.write_text(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1503300328\n"
+    )
     assert "git lfs pull" in refused(folder)
 
     model = checkpoint("qwen3")
