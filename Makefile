@@ -13,7 +13,7 @@ SCRIPTS   = .ci/run $(shell find scripts packaging tests -name '*.sh')
 export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
 
 .NOTPARALLEL:
-.PHONY: all demo test test-download test-peers lint format bench install package clean help
+.PHONY: all demo test test-download test-peers fuzz lint format bench install package clean help
 
 all: ## build build/npu-pack and the libraries
 	@scripts/deps.sh --check build
@@ -32,6 +32,9 @@ test-download: everything $(VENV)/ready ## test with released models from Huggin
 
 test-peers: everything $(VENV)-peers/ready ## test against transformers, and llama.cpp on PATH
 	$(VENV)-peers/bin/pytest -m 'peers and not download'
+
+fuzz: deps-lint deps-ci ## fuzz each parser for ten minutes
+	python3 tests/fuzz/run.py --seconds 600 --folder $(BUILD)/fuzz
 
 lint: deps-lint configured $(VENV)/ready ## check format, folder order and static analysis
 	@scripts/check-includes.sh
