@@ -14,6 +14,7 @@ typedef struct {
     npk_container *container;
     npk_slot_context context;
     npk_list shells; /* the tensors that the config implies, without stores */
+    npk_list slots;  /* of the shell in hand */
     npk_index shells_by_name, claimed;
 } matcher;
 
@@ -215,16 +216,17 @@ static npk_status add_views(npk_model *model, const npk_slot *slot, npk_error *e
 static npk_status match_shell(matcher *m, const npk_tensor *shell, npk_error *err)
 {
     npk_model *model = m->model;
-    npk_list slots = {0};
+    npk_list *slots = &m->slots;
     bool whole;
+    slots->count = 0;
     m->context.encoding = encoding_for(m, shell);
-    NPK_TRY(npk_slots_add(&m->context, shell, &slots, &model->refusals, err));
-    NPK_TRY(claim_entries(m, &slots, &whole, err));
-    if (!whole || !slots.count)
+    NPK_TRY(npk_slots_add(&m->context, shell, slots, &model->refusals, err));
+    NPK_TRY(claim_entries(m, slots, &whole, err));
+    if (!whole || !slots->count)
         return NPK_OK;
-    for (size_t i = 0; i < slots.count; i++)
-        NPK_TRY(npk_list_push(&m->container->slots, &model->arena, slots.items[i], err));
-    return add_views(model, slots.items[0], err);
+    for (size_t i = 0; i < slots->count; i++)
+        NPK_TRY(npk_list_push(&m->container->slots, &model->arena, slots->items[i], err));
+    return add_views(model, slots->items[0], err);
 }
 
 /* How well an encoding explains the header, by the tensors that tell the encodings apart. */

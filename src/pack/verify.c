@@ -8,6 +8,23 @@
 #include "pack/image_verify.h"
 #include "pack/verify_passes.h"
 
+static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
+                                 npk_error *err)
+{
+    npk_safetensors *header;
+    npk_manifest *manifest;
+    NPK_TRY(npk_sniff(path, input, err));
+    if (input->kind != NPK_INPUT_Q4NX_DIR && input->kind != NPK_INPUT_Q4NX_FILE)
+        return npk_refuse(err,
+                          "%s is a source model, not a Q4NX container or directory; import it, "
+                          "then give it to --against",
+                          path);
+    NPK_TRY(npk_container_open(&v->arena, input, &header, &manifest, err));
+    v->header = header;
+    v->manifest = manifest;
+    return NPK_OK;
+}
+
 static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
 {
     v->job->options.round_scale |= v->manifest != NULL; /* it was asked for, or is not needed */
@@ -28,8 +45,7 @@ static bool is_unknown_type(npk_verifier *v, const char *dir)
 }
 
 /* Leaves the model NULL if the container has to be checked by its bytes alone. */
-static npk_status open_model(npk_verifier *v, const char *path, const npk_input *input,
-                             npk_error *err)
+static npk_status open_model(npk_verifier *v, const char *path, npk_input *input, npk_error *err)
 {
     bool has_config = npk_dir_has(input->dir.text, NPK_CONFIG_FILE);
     if (!has_config && input->kind == NPK_INPUT_Q4NX_DIR)
@@ -43,10 +59,15 @@ static npk_status open_model(npk_verifier *v, const char *path, const npk_input 
         return NPK_OK;
     }
     npk_error reason;
+    npk_arena_free(&v->arena); /* the model reads the header and manifest for itself */
     npk_status status = npk_model_open_against(v->job, path, v->source, &v->model, &reason);
-    if (status == NPK_OK)
-        npk_notes_append(&v->problems, &v->model->refusals);
-    return npk_notes_absorb(&v->problems, NPK_CONFIG_FILE, status, &reason, err);
+    NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONFIG_FILE, status, &reason, err));
+    if (!v->model)
+        return open_container(v, path, input, err);
+    v->header = v->model->container->header;
+    v->manifest = v->model->container->manifest;
+    npk_notes_append(&v->problems, &v->model->refusals);
+    return NPK_OK;
 }
 
 static npk_status check_header(npk_verifier *v, npk_error *err)
@@ -131,23 +152,6 @@ static void notice_flm_version(npk_verifier *v)
         !npk_json_get(model->config, "flm_version"))
         npk_notice(v->job, "config.json has no flm_version, so FastFlowLM would take the model for "
                            "outdated and delete its weights; 'npu-pack install' sets it");
-}
-
-static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
-                                 npk_error *err)
-{
-    npk_safetensors *header;
-    npk_manifest *manifest;
-    NPK_TRY(npk_sniff(path, input, err));
-    if (input->kind != NPK_INPUT_Q4NX_DIR && input->kind != NPK_INPUT_Q4NX_FILE)
-        return npk_refuse(err,
-                          "%s is a source model, not a Q4NX container or directory; import it, "
-                          "then give it to --against",
-                          path);
-    NPK_TRY(npk_container_open(&v->arena, input, &header, &manifest, err));
-    v->header = header;
-    v->manifest = manifest;
-    return NPK_OK;
 }
 
 static npk_status run_checks(npk_verifier *v, const char *path, const char *against,
