@@ -39,13 +39,12 @@ npk_name npk_stored_name(const npk_family *family, const char *name)
     return stored;
 }
 
-/* A shape ends at its first 0. */
-static void set_entry(npk_slot *slot, const char *dtype, const uint64_t shape[5])
+static void set_entry(npk_slot *slot, const char *dtype, const uint64_t *shape, size_t rank)
 {
     npk_safetensors_entry *entry = &slot->entry;
     entry->dtype = dtype;
     entry->size = npk_safetensors_item_size(dtype);
-    for (entry->rank = 0; entry->rank < 5 && shape[entry->rank]; entry->rank++) {
+    for (entry->rank = 0; entry->rank < rank; entry->rank++) {
         entry->shape[entry->rank] = shape[entry->rank];
         entry->size *= shape[entry->rank];
     }
@@ -53,7 +52,8 @@ static void set_entry(npk_slot *slot, const char *dtype, const uint64_t shape[5]
     slot->band_bytes = entry->size / slot->stored_rows * slot->band_rows;
 }
 
-#define SET_ENTRY(slot, dtype, ...) set_entry(slot, dtype, (const uint64_t[5]){__VA_ARGS__})
+#define SET_ENTRY(slot, dtype, ...)                                                                \
+    set_entry(slot, dtype, (uint64_t[]){__VA_ARGS__}, NPK_COUNT(((uint64_t[]){__VA_ARGS__})))
 
 void npk_slot_retile(npk_slot *slot, const npk_chunk_kind *kind, uint32_t stored_rows)
 {
