@@ -91,7 +91,7 @@ static bool load_api(void *library, ggml *api)
 static npk_status load_peers(peer_list *peers, const char *path, npk_error *err)
 {
     ggml api;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (!library || !load_api(library, &api))
         return npk_refuse(err, "%s; expected a libggml with its CPU back end linked in", dlerror());
     size_t before = peers->count;

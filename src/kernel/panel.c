@@ -40,7 +40,7 @@ static void emit_scaled(const npk_panel *panel, npk_tile_band band, const int64_
         for (uint32_t n = 0; n < count; n++)
             y[n] = (float)((double)sums[n] * units[n]) * scale;
         for (uint32_t n = 0; weights->unfit_rows && n < count; n++)
-            if (weights->to_ms[band.row + n] == 0)
+            if (*npk_weights_to_ms(weights, band.row + n) == 0)
                 y[n] = sum_unfit_row(band.tiles, n, panel->a + m * weights->cols, weights->cols) *
                        scale;
     }
@@ -58,28 +58,6 @@ void npk_panel_emit(const npk_panel *panel, size_t band, const int64_t *sums)
     }
 }
 
-/* A run of bands, walked in the order of its bytes: t2 band by band, an image k tile by k tile. */
-typedef struct {
-    size_t first, end;
-    size_t band, k_tile;
-    const uint8_t *tile; /* NULL once it is through */
-} stream;
-
-static void advance(stream *s, const npk_panel *panel)
-{
-    const npk_weights *weights = panel->weights;
-    size_t k_tiles = weights->cols / NPK_T2_COLS;
-    if (weights->layout && ++s->band == s->end) {
-        s->band = s->first;
-        s->k_tile++;
-    } else if (!weights->layout && ++s->k_tile == k_tiles) {
-        s->k_tile = 0;
-        s->band++;
-    }
-    bool more = s->band < s->end && s->k_tile < k_tiles;
-    s->tile = more ? panel->bands[s->band].tiles + s->k_tile * weights->k_stride : NULL;
-}
-
 static size_t sums_bytes(size_t bands, size_t rows)
 {
     return bands * rows * NPK_T2_ROWS * sizeof(int64_t);
@@ -91,47 +69,75 @@ size_t npk_panel_stream_scratch(npk_cpu cpu, const npk_weights *weights, size_t 
     return sums_bytes(NPK_PANEL_BANDS, rows) + weights->cols / NPK_T2_COLS * rows * prepared;
 }
 
+/* Where the streams stand. Each is a run of `length` bands, walked in the order of its bytes: t2
+ * band by band, an image k tile by k tile. */
+typedef struct {
+    size_t band, k_tile;
+} position;
+
+static bool advance(position *at, const npk_weights *weights, size_t length)
+{
+    size_t k_tiles = weights->cols / NPK_T2_COLS;
+    if (weights->layout && ++at->band == length)
+        *at = (position){0, at->k_tile + 1};
+    else if (!weights->layout && ++at->k_tile == k_tiles)
+        *at = (position){at->band + 1, 0};
+    return at->band < length && at->k_tile < k_tiles;
+}
+
+static void multiply_rows(const npk_tile_kernel *kernel, npk_tile_step *step, size_t left)
+{
+    while (left) {
+        size_t rows = 1;
+        while (2 * rows <= left && rows < kernel->most_rows)
+            rows *= 2;
+        kernel->multiply(step, rows);
+        step->prepared += rows * kernel->prepared_bytes;
+        step->sums += rows * NPK_T2_ROWS;
+        left -= rows;
+    }
+}
+
 /* One core cannot keep enough cache misses in flight on a single run of memory. So the panel is
  * cut into streams that take turns, and each step fetches a share of every stream's next tile. */
-void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
+static void take_turns(const npk_panel *panel, const npk_tile_kernel *kernel,
+                       const uint8_t *prepared, int64_t *sums)
 {
     const npk_weights *weights = panel->weights;
-    const npk_tile_kernel *kernel = npk_tile_kernel_for(cpu, weights->tiling);
-    size_t rows = panel->rows, share = weights->tile_bytes / NPK_STREAMS;
-    int64_t *sums = memset(scratch, 0, sums_bytes(panel->band_count, rows));
-    uint8_t *prepared = (uint8_t *)scratch + sums_bytes(panel->band_count, rows);
-    for (size_t k = 0, i = 0; k < weights->cols; k += NPK_T2_COLS)
-        for (size_t m = 0; m < rows; m++, i++)
-            kernel->prepare(panel->a + m * weights->cols + k,
-                            prepared + i * kernel->prepared_bytes);
+    size_t rows = panel->rows, last = panel->band_count - 1;
+    size_t length = NPK_DIV_UP(panel->band_count, NPK_STREAMS);
+    position next = {0, 0};
+    for (bool more = true; more;) {
+        position now = next;
+        more = advance(&next, weights, length);
+        if (!more)
+            next = now;
+        npk_tile_step step;
+        for (size_t i = 0; i < NPK_STREAMS; i++)
+            step.ahead[i] = panel->bands[NPK_MIN(next.band + i * length, last)].tiles +
+                            next.k_tile * weights->k_stride;
+        for (size_t band = now.band; band <= last; band += length) {
+            step.tile = panel->bands[band].tiles + now.k_tile * weights->k_stride;
+            step.to_ms = npk_weights_to_ms(weights, panel->bands[band].row);
+            step.prepared = prepared + now.k_tile * rows * kernel->prepared_bytes;
+            step.sums = sums + band * rows * NPK_T2_ROWS;
+            multiply_rows(kernel, &step, rows);
+            for (size_t i = 0; i < NPK_STREAMS; i++)
+                step.ahead[i] += weights->tile_bytes / NPK_STREAMS;
+        }
+    }
+}
 
-    stream now[NPK_STREAMS], next[NPK_STREAMS];
-    for (size_t i = 0; i < NPK_STREAMS; i++) {
-        size_t first = NPK_DIV_UP(panel->band_count * i, NPK_STREAMS);
-        size_t end = NPK_DIV_UP(panel->band_count * (i + 1), NPK_STREAMS);
-        next[i] = (stream){first, end, first, 0, first < end ? panel->bands[first].tiles : NULL};
-    }
-    while (next[0].tile) { /* no stream is longer than the first */
-        for (size_t i = 0; i < NPK_STREAMS; i++) {
-            now[i] = next[i];
-            if (next[i].tile)
-                advance(&next[i], panel);
-        }
-        for (size_t i = 0; i < NPK_STREAMS; i++) {
-            const stream *s = &now[i];
-            if (!s->tile)
-                continue;
-            npk_tile_step step = {
-                .tile = s->tile,
-                .to_ms = weights->to_ms ? weights->to_ms + panel->bands[s->band].row : NULL,
-                .prepared = prepared + s->k_tile * rows * kernel->prepared_bytes,
-                .sums = sums + s->band * rows * NPK_T2_ROWS,
-            };
-            for (size_t j = 0; j < NPK_STREAMS; j++)
-                step.ahead[j] = next[j].tile ? next[j].tile + i * share : s->tile;
-            kernel->multiply(&step, rows);
-        }
-    }
+void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
+{
+    const npk_tile_kernel *kernel = npk_tile_kernel_for(cpu, panel->weights->tiling);
+    size_t rows = panel->rows, cols = panel->weights->cols;
+    int64_t *sums = memset(scratch, 0, sums_bytes(panel->band_count, rows));
+    uint8_t *prepared = (uint8_t *)scratch + sums_bytes(panel->band_count, rows), *to = prepared;
+    for (size_t k = 0; k < cols; k += NPK_T2_COLS)
+        for (size_t m = 0; m < rows; m++, to += kernel->prepared_bytes)
+            kernel->prepare(panel->a + m * cols + k, to);
+    take_turns(panel, kernel, prepared, sums);
     for (size_t band = 0; band < panel->band_count; band++)
         npk_panel_emit(panel, band, sums + band * rows * NPK_T2_ROWS);
 }

@@ -3,7 +3,7 @@
 
 #include "base/half.h"
 
-enum { HALF = 16, BLOCK_K = 16, SPAN = 32, SPANS = NPK_T2_COLS / SPAN };
+enum { MOST_ROWS = 16, HALF = 16, BLOCK_K = 16, SPAN = 32, SPANS = NPK_T2_COLS / SPAN };
 
 /* Rows are innermost, which suits a compiler's vectoriser. */
 typedef struct {
@@ -29,7 +29,7 @@ static void spell_t2(const npk_tile_step *step, plain_tile *out)
                 out->codes[4 * i + lane][n] = lane_code(step->tile[n * NPK_T2_ROW_BYTES + i], lane);
         for (uint32_t span = 0; span < SPANS; span++) {
             float scale = npk_f16_to_f32(npk_t2_scale(step->tile, n, span * SPAN / NPK_T2_GROUP));
-            out->ms[span][n] = (int16_t)(scale * step->to_ms[n]);
+            out->ms[span][n] = (int16_t)(scale * step->to_ms[2 * (size_t)n]);
         }
     }
 }
@@ -126,10 +126,10 @@ static void copy_activations(const int8_t *a, void *prepared)
 const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling)
 {
     static const npk_tile_kernel plain[NPK_TILINGS] = {
-        [NPK_TILING_T2] = {NPK_T2_COLS, copy_activations, multiply_t2},
-        [NPK_TILING_PB16I] = {NPK_T2_COLS, copy_activations, multiply_pb16i},
-        [NPK_TILING_T2S1] = {NPK_T2_COLS, copy_activations, multiply_t2s1},
-        [NPK_TILING_T2S2] = {NPK_T2_COLS, copy_activations, multiply_t2s2},
+        [NPK_TILING_T2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2},
+        [NPK_TILING_PB16I] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_pb16i},
+        [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1},
+        [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2},
     };
 #ifdef NPK_X86
     if (cpu >= NPK_CPU_AVX512)

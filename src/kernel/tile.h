@@ -8,7 +8,7 @@ enum { NPK_STREAMS = 4 };
 
 typedef struct {
     const uint8_t *tile;
-    const float *to_ms;      /* t2: the factors of these 32 rows */
+    const float *to_ms;      /* t2: the factors of its 64 scales */
     const uint8_t *prepared; /* this tile's activations, row after row */
     int64_t *sums;           /* [rows][32], added to */
 
@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     size_t prepared_bytes;
+    size_t most_rows; /* `multiply` takes any power of two up to this */
     void (*prepare)(const int8_t *a, void *prepared); /* 256 activations of one row */
     void (*multiply)(const npk_tile_step *step, size_t rows);
 } npk_tile_kernel;

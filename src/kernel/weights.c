@@ -62,21 +62,22 @@ static npk_status inspect_t2_band(void *context, size_t index, int worker, npk_e
     uint32_t unfit = npk_image_exponents(band.tiles, cols, e_ref);
     if (unfit)
         NPK_TRY(npk_t2_check_scales(band.tiles, 0, NPK_T2_ROWS, cols, band.row, err));
-    for (uint32_t i = 0; i < NPK_T2_ROWS; i++)
-        in->weights->to_ms[band.row + i] = unfit >> i & 1 ? 0 : ldexpf(1, -e_ref[i]);
+    float *to_ms = in->weights->to_ms + 2 * (size_t)band.row;
+    for (size_t i = 0; i < NPK_T2_ROWS; i++)
+        to_ms[2 * i] = to_ms[2 * i + 1] = unfit >> i & 1 ? 0 : ldexpf(1, -e_ref[i]);
     return NPK_OK;
 }
 
 static npk_status inspect_t2(npk_weights *weights, npk_cpu cpu, int threads, npk_error *err)
 {
-    weights->to_ms = malloc(weights->rows * (sizeof(float) + sizeof(int16_t)));
+    weights->to_ms = malloc(weights->rows * (2 * sizeof(float) + sizeof(int16_t)));
     if (!weights->to_ms)
         return npk_no_memory(err);
-    inspection in = {weights, cpu, (int16_t *)(weights->to_ms + weights->rows)};
+    inspection in = {weights, cpu, (int16_t *)(weights->to_ms + 2 * (size_t)weights->rows)};
     weights->e_ref = (const uint8_t *)in.e_ref;
     NPK_TRY(npk_parallel_for(threads, weights->rows / NPK_T2_ROWS, inspect_t2_band, &in, err));
     for (uint32_t row = 0; row < weights->rows; row++)
-        if (weights->to_ms[row] == 0 && !weights->unfit_rows++)
+        if (*npk_weights_to_ms(weights, row) == 0 && !weights->unfit_rows++)
             weights->first_unfit_row = row;
     return NPK_OK;
 }

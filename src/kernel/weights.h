@@ -22,11 +22,16 @@ struct npk_weights {
     size_t k_stride;      /* bytes from a tile to the one on its right */
     const uint8_t *e_ref; /* int16 [rows]; an image's is borrowed */
 
-    /* t2 only: 2^-e_ref, which turns a row's scales into its multipliers. It is 0 for an "unfit"
-     * row, whose scales no image can hold. */
+    /* t2 only: 2^-e_ref, which turns a row's scales into its multipliers, as [rows][2] to match
+     * a tile's scales. It is 0 for an "unfit" row, whose scales no image can hold. */
     float *to_ms;
     uint32_t unfit_rows, first_unfit_row;
 };
+
+static inline const float *npk_weights_to_ms(const npk_weights *weights, size_t row)
+{
+    return weights->to_ms ? weights->to_ms + 2 * row : NULL;
+}
 
 /* The layout that a format's name stands for: NULL for "t2". */
 npk_status npk_weights_format(const char *name, const npk_layout **layout, npk_error *err);

@@ -19,24 +19,20 @@
 #else
 #define NPK_UNROLL _Pragma("GCC unroll 32")
 #endif
+#define NPK_LOOP _Pragma("GCC unroll 1")
 
-/* Defines a tile kernel's `multiply` from a statement on `step` and `rows`, a constant power of
- * two up to `most`. */
-#define NPK_DEFINE_MULTIPLY(name, prepared_bytes, most, statement)                                 \
-    static void name(const npk_tile_step *first, size_t left)                                      \
+/* Defines a tile kernel's `multiply` as tile(step, rows, tiling), with both as constants. */
+#define NPK_DEFINE_MULTIPLY(name, tile, tiling, most_rows)                                         \
+    static void name(const npk_tile_step *step, size_t rows)                                       \
     {                                                                                              \
-        npk_tile_step step = *first;                                                               \
-        NPK_TAKE_ROWS(8, prepared_bytes, most, statement)                                          \
-        NPK_TAKE_ROWS(4, prepared_bytes, most, statement)                                          \
-        NPK_TAKE_ROWS(2, prepared_bytes, most, statement)                                          \
-        NPK_TAKE_ROWS(1, prepared_bytes, most, statement)                                          \
-    }
-
-#define NPK_TAKE_ROWS(count, prepared_bytes, most, statement)                                      \
-    for (const size_t rows = (count); rows <= (most) && left >= rows; left -= rows) {              \
-        statement;                                                                                 \
-        step.prepared += rows * (prepared_bytes);                                                  \
-        step.sums += rows * NPK_T2_ROWS;                                                           \
+        if (rows == 1)                                                                             \
+            tile(step, 1, tiling);                                                                 \
+        else if (rows == 2 || (most_rows) == 2)                                                    \
+            tile(step, 2, tiling);                                                                 \
+        else if (rows == 4 || (most_rows) == 4)                                                    \
+            tile(step, 4, tiling);                                                                 \
+        else                                                                                       \
+            tile(step, most_rows, tiling);                                                         \
     }
 
 #define in_both_halves(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
@@ -57,13 +53,24 @@ NPK_INLINE void store(void *to, __m256i value)
     _mm256_storeu_si256(to, value);
 }
 
-/* An int16 add that stays where it is written. Compilers otherwise gather a chain of them into a
- * tree, and spill all its leaves. */
+/* Keeps the instruction that makes `value` where it is written. Compilers otherwise gather a
+ * chain of adds into a tree and spill its leaves, or put an instruction right behind the slow one
+ * that it waits for. */
+NPK_INLINE __m256i in_order(__m256i value)
+{
+    __asm__ volatile("" : "+x"(value));
+    return value;
+}
+
 NPK_INLINE __m256i add_in_order(__m256i sum, __m256i term)
 {
-    sum = _mm256_add_epi16(sum, term);
-    __asm__("" : "+x"(sum));
-    return sum;
+    return in_order(_mm256_add_epi16(sum, term));
+}
+
+/* Exchanges the middle two of four int64. */
+NPK_INLINE __m256i cross_halves(__m256i value)
+{
+    return _mm256_permute4x64_epi64(value, 0xD8);
 }
 
 NPK_INLINE void fetch_ahead(const npk_tile_step *step, size_t line)
@@ -88,15 +95,15 @@ NPK_INLINE void sum_groups(const int8_t *a, size_t group, int bias, int16_t *off
     }
 }
 
-/* The multipliers of rows n to n + 7 of a t2 tile, each row's two in one int32. */
+/* The multipliers of eight rows of a t2 tile, each row's two in one int32, in the order
+ * n + 0, 1, 4, 5, 2, 3, 6, 7. */
 NPK_INLINE __m256i t2_multipliers(const uint8_t *tile, const float *to_ms, size_t n)
 {
-    __m256 factors = _mm256_loadu_ps(to_ms + n);
-    __m256i scales = _mm256_permute4x64_epi64(load(tile + 2048 + 4 * n), 0xD8);
-    __m256 low = _mm256_mul_ps(_mm256_cvtph_ps(_mm256_castsi256_si128(scales)),
-                               _mm256_unpacklo_ps(factors, factors));
-    __m256 high = _mm256_mul_ps(_mm256_cvtph_ps(_mm256_extracti128_si256(scales, 1)),
-                                _mm256_unpackhi_ps(factors, factors));
+    const __m128i *scales = (const __m128i *)(tile + NPK_T2_CODE_BYTES + 4 * n);
+    __m256 low = _mm256_cvtph_ps(_mm_loadu_si128(scales));
+    __m256 high = _mm256_cvtph_ps(_mm_loadu_si128(scales + 1));
+    low = _mm256_mul_ps(low, _mm256_loadu_ps(to_ms + 2 * n));
+    high = _mm256_mul_ps(high, _mm256_loadu_ps(to_ms + 2 * n + 8));
     return _mm256_packs_epi32(_mm256_cvttps_epi32(low), _mm256_cvttps_epi32(high));
 }
 

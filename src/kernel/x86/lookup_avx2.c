@@ -140,7 +140,7 @@ NPK_INLINE void stage_t2(const uint8_t *tile, const float *to_ms, workings *w, s
         }
     }
     for (size_t n = 0; n < NPK_T2_ROWS; n += 8)
-        store(w->ms + first + n, t2_multipliers(tile, to_ms, n));
+        store(w->ms + first + n, cross_halves(t2_multipliers(tile, to_ms, n)));
 }
 
 /* From t2s, 8 bytes are one table's picks for the even or the odd rows of a block. Its four
@@ -182,8 +182,8 @@ NPK_INLINE void stage_t2s(const uint8_t *tile, npk_tiling tiling, workings *w, s
             else
                 stage_t2s2_block(tile + 1024 * nb + 64 * kb, picks, picks + 64);
         }
-        __m256i early = _mm256_permute4x64_epi64(load(tile + 2048 + 64 * nb), 0xD8);
-        __m256i late = _mm256_permute4x64_epi64(load(tile + 2080 + 64 * nb), 0xD8);
+        __m256i early = cross_halves(load(tile + 2048 + 64 * nb));
+        __m256i late = cross_halves(load(tile + 2080 + 64 * nb));
         store(w->ms + first, _mm256_unpacklo_epi16(early, late));
         store(w->ms + first + 8, _mm256_unpackhi_epi16(early, late));
     }
@@ -195,7 +195,7 @@ static void stage_tiles(const npk_panel *panel, size_t k_tile, workings *w)
     for (size_t i = 0; i < panel->band_count; i++) {
         const uint8_t *tile = panel->bands[i].tiles + k_tile * weights->k_stride;
         if (weights->tiling == NPK_TILING_T2)
-            stage_t2(tile, weights->to_ms + panel->bands[i].row, w, i * NPK_T2_ROWS);
+            stage_t2(tile, npk_weights_to_ms(weights, panel->bands[i].row), w, i * NPK_T2_ROWS);
         else if (weights->tiling == NPK_TILING_T2S1)
             stage_t2s(tile, NPK_TILING_T2S1, w, i * NPK_T2_ROWS);
         else

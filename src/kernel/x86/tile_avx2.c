@@ -2,7 +2,10 @@
  *
  * A stored lane, u = code + 1, is the unsigned operand, and the activations' sum is taken off
  * afterwards. Masks 0x03 and 0x0C on a byte, and on the byte shifted by 4, give its four lanes,
- * two of them 4 times too large; those sums are shifted down before they can leave int16. */
+ * two of them 4 times too large; those sums are shifted down before they can leave int16.
+ *
+ * A tile is done in two phases. The first only multiplies and adds. The second reduces and scales,
+ * a long chain of slow steps, so it takes four vectors through each step together. */
 #include <immintrin.h>
 
 #include "kernel/tile.h"
@@ -88,9 +91,16 @@ static void prepare_t2s1(const int8_t *a, void *memory)
            out->vectors);
 }
 
-NPK_INLINE const prepared *row_of(const npk_tile_step *step, size_t row, size_t size)
+NPK_INLINE size_t prepared_bytes(npk_tiling tiling)
 {
-    return (const prepared *)(step->prepared + row * size);
+    return tiling == NPK_TILING_T2     ? T2_PREPARED
+           : tiling == NPK_TILING_T2S1 ? T2S1_PREPARED
+                                       : PAIRS_PREPARED;
+}
+
+NPK_INLINE const prepared *row_of(const npk_tile_step *step, size_t row, npk_tiling tiling)
+{
+    return (const prepared *)(step->prepared + row * prepared_bytes(tiling));
 }
 
 NPK_INLINE __m256i multiply_add(__m256i sum, __m256i lanes, __m256i a)
@@ -98,253 +108,264 @@ NPK_INLINE __m256i multiply_add(__m256i sum, __m256i lanes, __m256i a)
     return add_in_order(sum, _mm256_maddubs_epi16(lanes, a));
 }
 
-NPK_INLINE void split_lanes(__m256i bytes, __m256i lanes[4])
+/* Lane l of each byte, times 4 if l is odd. */
+NPK_INLINE __m256i lane(__m256i bytes, size_t l)
 {
-    __m256i upper = _mm256_srli_epi16(bytes, 4);
-    lanes[0] = _mm256_and_si256(bytes, _mm256_set1_epi8(0x03));
-    lanes[1] = _mm256_and_si256(bytes, _mm256_set1_epi8(0x0C));
-    lanes[2] = _mm256_and_si256(upper, _mm256_set1_epi8(0x03));
-    lanes[3] = _mm256_and_si256(upper, _mm256_set1_epi8(0x0C));
+    return _mm256_and_si256(l < 2 ? bytes : _mm256_srli_epi16(bytes, 4),
+                            _mm256_set1_epi8(l % 2 ? 0x0C : 0x03));
 }
+
+/* Interleaves two vectors of int16 in units of `bits`, and adds the first half of each half of
+ * the result to the second. */
+#define interleave_and_add(bits, a, b)                                                             \
+    add_in_order(_mm256_unpacklo_epi##bits(a, b), _mm256_unpackhi_epi##bits(a, b))
 
 /* The sum of the halves of `low`, then the sum of the halves of `high`. */
 NPK_INLINE __m256i fold_halves(__m256i low, __m256i high)
 {
-    return _mm256_add_epi16(_mm256_blend_epi32(low, high, 0xF0),
-                            _mm256_permute2x128_si256(low, high, 0x21));
+    return add_in_order(_mm256_blend_epi32(low, high, 0xF0),
+                        _mm256_permute2x128_si256(low, high, 0x21));
 }
 
-NPK_INLINE __m256i merge_even_odd(__m256i even, __m256i odd)
+/* Scales the biased sums of two groups, paired in each int32, and adds them to all 32 `sums`.
+ * pb16i's go through negated, as they reach +32768 and their product with ms +2^31. */
+NPK_INLINE void settle(__m256i pairs[4], const __m256i ms[4], const int16_t *offsets, int64_t *sums,
+                       npk_tiling tiling)
 {
-    return fold_halves(_mm256_unpacklo_epi16(even, odd), _mm256_unpackhi_epi16(even, odd));
+    const __m256i zero = _mm256_setzero_si256(),
+                  bias = _mm256_set1_epi32((int)npk_load_u32(offsets));
+    bool negated = tiling == NPK_TILING_PB16I, t2 = tiling == NPK_TILING_T2;
+    NPK_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        __m256i exact =
+            negated ? _mm256_sub_epi16(bias, pairs[i]) : _mm256_sub_epi16(pairs[i], bias);
+        pairs[i] = in_order(_mm256_madd_epi16(exact, ms[i]));
+    }
+    NPK_UNROLL
+    for (size_t i = 0; !t2 && i < 4; i++)
+        pairs[i] = in_order(cross_halves(negated ? _mm256_sub_epi32(zero, pairs[i]) : pairs[i]));
+    NPK_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        int64_t *low = sums + (t2 ? 8 * i : i / 2 * 16 + i % 2 * 4), *high = low + (t2 ? 4 : 8);
+        __m256i signs = _mm256_cmpgt_epi32(zero, pairs[i]);
+        store(low, _mm256_add_epi64(load(low), _mm256_unpacklo_epi32(pairs[i], signs)));
+        store(high, _mm256_add_epi64(load(high), _mm256_unpackhi_epi32(pairs[i], signs)));
+    }
 }
 
-/* Scales two groups' sums, paired in each int32, and adds the halves to `low` and `high`. The
- * sums are negated on the way, as pb16i's reach +32768, and their product with ms +2^31. */
-NPK_INLINE void settle(__m256i biased, const int16_t *offsets, __m256i ms, int64_t *low,
-                       int64_t *high)
+/* One group's sums for 16 n of an image, with half of its k in each half of the vectors. */
+typedef struct {
+    __m256i first, second; /* the even and the odd n; in t2s v1, n % 4 below 2 and the rest */
+} group_sums;
+
+/* Finishes two groups of an image: `groups` and `ms` are [half of the tile][group]. */
+NPK_INLINE void settle_image(const group_sums groups[4], const uint8_t *ms, const int16_t *offsets,
+                             int64_t *sums, npk_tiling tiling)
 {
-    __m256i negated = _mm256_sub_epi16(_mm256_set1_epi32((int)npk_load_u32(offsets)), biased);
-    __m256i scaled = _mm256_sub_epi32(_mm256_setzero_si256(), _mm256_madd_epi16(negated, ms));
-    store(low, _mm256_add_epi64(load(low), _mm256_cvtepi32_epi64(_mm256_castsi256_si128(scaled))));
-    store(high,
-          _mm256_add_epi64(load(high), _mm256_cvtepi32_epi64(_mm256_extracti128_si256(scaled, 1))));
+    bool v1 = tiling == NPK_TILING_T2S1;
+    __m256i whole[4], pairs[4], ms_pairs[4];
+    NPK_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        __m256i a = groups[i].first, b = groups[i].second;
+        whole[i] = v1 ? fold_halves(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b))
+                      : fold_halves(_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b));
+    }
+    NPK_UNROLL
+    for (size_t i = 0; i < 4; i += 2, ms += tiling == NPK_TILING_PB16I ? 256 : 64) {
+        ms_pairs[i] = _mm256_unpacklo_epi16(load(ms), load(ms + 32));
+        ms_pairs[i + 1] = _mm256_unpackhi_epi16(load(ms), load(ms + 32));
+        pairs[i] = _mm256_unpacklo_epi16(whole[i], whole[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_epi16(whole[i], whole[i + 1]);
+    }
+    settle(pairs, ms_pairs, offsets, sums, tiling);
 }
 
-/* The same for 16 rows of an image, which keeps each group's multipliers together. */
-NPK_INLINE void settle_image(const __m256i groups[2], const int16_t *offsets, const uint8_t *ms,
-                             int64_t *sums)
-{
-    __m256i first = load(ms), second = load(ms + 32);
-    settle(_mm256_unpacklo_epi16(groups[0], groups[1]), offsets,
-           _mm256_unpacklo_epi16(first, second), sums, sums + 8);
-    settle(_mm256_unpackhi_epi16(groups[0], groups[1]), offsets,
-           _mm256_unpackhi_epi16(first, second), sums + 4, sums + 12);
-}
-
-/* Two rows of 8 bytes in each half, so that neighbouring bytes belong to the same n. */
-NPK_INLINE __m256i load_k_pairs(const uint8_t *codes)
+/* 32 bytes of an image, shuffled so that neighbours are two k of the same n. */
+NPK_INLINE __m256i load_k_pairs(const uint8_t *codes, npk_tiling tiling)
 {
     return _mm256_shuffle_epi8(
-        load(codes), in_both_halves(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
+        load(codes), tiling == NPK_TILING_T2S1
+                         ? in_both_halves(0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15)
+                         : in_both_halves(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
 }
 
-/* 64 k of 16 n, which is as much as the sums of the odd n can take. */
-NPK_INLINE void t2s2_quarter(const npk_tile_step *step, size_t rows, size_t nb, size_t quarter,
-                             __m256i even[], __m256i odd[])
+/* Adds part `part` of a t2s tile's eight, 64 k of 16 n, to sums for each lane. With fewer `ways`,
+ * lanes 2 and 3 join 0 and 1. */
+NPK_INLINE void t2s_part(const npk_tile_step *step, size_t rows, npk_tiling tiling, size_t part,
+                         size_t ways, __m256i sum[][4])
 {
-    __m256i odd4[MAX_ROWS] = {0};
+    bool v1 = tiling == NPK_TILING_T2S1;
     NPK_UNROLL
     for (size_t i = 0; i < 8; i++) {
-        __m256i lanes[4];
-        split_lanes(load_k_pairs(step->tile + 1024 * nb + 256 * quarter + 32 * i), lanes);
+        if (i % 2 == 0)
+            __builtin_prefetch(step->ahead[i / 2] + 64 * part);
+        __m256i bytes = load_k_pairs(step->tile + 256 * part + 32 * i, tiling);
         NPK_UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            const __m256i *a =
-                row_of(step, r, PAIRS_PREPARED)->vectors + 16 * quarter + 4 * (i / 2) + i % 2;
-            even[r] = multiply_add(multiply_add(even[r], lanes[0], a[0]), lanes[2], a[2]);
-            odd4[r] = multiply_add(multiply_add(odd4[r], lanes[1], a[0]), lanes[3], a[2]);
+        for (size_t at = 0; at < 4 * rows; at++) {
+            size_t l = at / rows, r = at % rows;
+            const __m256i *a = row_of(step, r, tiling)->vectors + part % 4 * (v1 ? 8 : 16);
+            a += v1 ? i : i / 2 * 4 + i % 2 + l / 2 * 2;
+            sum[r][l % ways] = multiply_add(sum[r][l % ways], lane(bytes, l), *a);
         }
     }
-    NPK_UNROLL
-    for (size_t r = 0; r < rows; r++)
-        odd[r] = _mm256_add_epi16(odd[r], _mm256_srai_epi16(odd4[r], 2));
 }
 
-NPK_INLINE void t2s2_group(const npk_tile_step *step, size_t rows, size_t nb, size_t g,
-                           __m256i groups[][2])
+/* A byte is four n, and each int16 of a sum sees just 32 k of the group. */
+NPK_INLINE void t2s1_group(const npk_tile_step *step, size_t rows, size_t g, group_sums out[][4])
 {
-    __m256i even[MAX_ROWS] = {0}, odd[MAX_ROWS] = {0};
-    for (size_t quarter = 2 * g; quarter < 2 * g + 2; quarter++) {
-        fetch_ahead(step, 4 * nb + quarter);
-        t2s2_quarter(step, rows, nb, quarter, even, odd);
-    }
-    NPK_UNROLL
-    for (size_t r = 0; r < rows; r++)
-        groups[r][g] = merge_even_odd(even[r], odd[r]);
-}
-
-/* Here a byte is four n, and each int16 of a sum sees 32 k of the group. */
-NPK_INLINE void t2s1_group(const npk_tile_step *step, size_t rows, size_t nb, size_t g,
-                           __m256i groups[][2])
-{
-    const __m256i k_pairs = in_both_halves(0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15);
     __m256i sum[MAX_ROWS][4] = {0};
-    for (size_t quarter = 2 * g; quarter < 2 * g + 2; quarter++) {
-        fetch_ahead(step, 4 * nb + quarter);
-        NPK_UNROLL
-        for (size_t i = 0; i < 8; i++) {
-            __m256i lanes[4], bytes = load(step->tile + 1024 * nb + 256 * quarter + 32 * i);
-            split_lanes(_mm256_shuffle_epi8(bytes, k_pairs), lanes);
-            NPK_UNROLL
-            for (size_t at = 0; at < 4 * rows; at++) {
-                size_t r = at / 4, l = at % 4;
-                __m256i a = row_of(step, r, T2S1_PREPARED)->vectors[8 * quarter + i];
-                sum[r][l] = multiply_add(sum[r][l], lanes[l], a);
-            }
-        }
-    }
+    t2s_part(step, rows, NPK_TILING_T2S1, 2 * g, 4, sum);
+    t2s_part(step, rows, NPK_TILING_T2S1, 2 * g + 1, 4, sum);
     NPK_UNROLL
     for (size_t r = 0; r < rows; r++) {
-        __m256i pairs[2];
-        for (size_t i = 0; i < 2; i++) {
-            __m256i even = sum[r][2 * i], odd = _mm256_srai_epi16(sum[r][2 * i + 1], 2);
-            pairs[i] = _mm256_add_epi16(_mm256_unpacklo_epi16(even, odd),
-                                        _mm256_unpackhi_epi16(even, odd));
-        }
-        groups[r][g] = fold_halves(_mm256_unpacklo_epi32(pairs[0], pairs[1]),
-                                   _mm256_unpackhi_epi32(pairs[0], pairs[1]));
+        out[r][g].first = interleave_and_add(16, sum[r][0], _mm256_srai_epi16(sum[r][1], 2));
+        out[r][g].second = interleave_and_add(16, sum[r][2], _mm256_srai_epi16(sum[r][3], 2));
     }
+}
+
+/* A byte is two n. The odd one's sum is shifted down after each part. */
+NPK_INLINE void t2s2_group(const npk_tile_step *step, size_t rows, size_t g, group_sums out[][4])
+{
+    size_t ways = rows == 1 ? 4 : 2;
+    __m256i sum[MAX_ROWS][4] = {0};
+    NPK_UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        t2s_part(step, rows, NPK_TILING_T2S2, 2 * g + i, ways, sum);
+        NPK_UNROLL
+        for (size_t r = 0; r < rows; r++) {
+            __m256i odd = _mm256_srai_epi16(_mm256_add_epi16(sum[r][1], sum[r][3]), 2);
+            out[r][g].second = i ? _mm256_add_epi16(out[r][g].second, odd) : odd;
+            sum[r][1] = sum[r][3] = _mm256_setzero_si256();
+        }
+    }
+    NPK_UNROLL
+    for (size_t r = 0; r < rows; r++)
+        out[r][g].first = _mm256_add_epi16(sum[r][0], sum[r][2]);
 }
 
 NPK_INLINE void t2s_tile(const npk_tile_step *step, size_t rows, npk_tiling tiling)
 {
-    size_t size = tiling == NPK_TILING_T2S1 ? T2S1_PREPARED : PAIRS_PREPARED;
-    for (size_t nb = 0; nb < 2; nb++) {
-        __m256i groups[MAX_ROWS][2];
-        for (size_t g = 0; g < 2; g++) {
-            if (tiling == NPK_TILING_T2S1)
-                t2s1_group(step, rows, nb, g, groups);
-            else
-                t2s2_group(step, rows, nb, g, groups);
-        }
-        for (size_t r = 0; r < rows; r++)
-            settle_image(groups[r], row_of(step, r, size)->offsets, step->tile + 2048 + 64 * nb,
-                         step->sums + NPK_T2_ROWS * r + 16 * nb);
+    group_sums groups[MAX_ROWS][4];
+    NPK_LOOP
+    for (size_t g = 0; g < 4; g++) {
+        if (tiling == NPK_TILING_T2S1)
+            t2s1_group(step, rows, g, groups);
+        else
+            t2s2_group(step, rows, g, groups);
     }
     fetch_ahead(step, 8);
+    for (size_t r = 0; r < rows; r++)
+        settle_image(groups[r], step->tile + NPK_T2_CODE_BYTES, row_of(step, r, tiling)->offsets,
+                     step->sums + NPK_T2_ROWS * r, tiling);
 }
 
 /* 32 k of 16 n. Flipping a nibble's top bit gives code + 8. */
-NPK_INLINE void pb16i_group(const npk_tile_step *step, size_t rows, size_t nb, size_t g,
-                            __m256i groups[][2])
+NPK_INLINE void pb16i_group(const npk_tile_step *step, size_t rows, size_t g, size_t nb,
+                            group_sums out[][16])
 {
     const __m256i nibble = _mm256_set1_epi8(0x0F), top_bits = _mm256_set1_epi8((char)0x88);
     __m256i even[MAX_ROWS] = {0}, odd[MAX_ROWS] = {0};
     NPK_UNROLL
     for (size_t i = 0; i < 8; i++) {
+        if (i % 2 == 0)
+            __builtin_prefetch(step->ahead[i / 2] + 64 * (2 * g + nb));
         const uint8_t *codes = step->tile + 512 * g + 256 * (i / 4) + 128 * nb + 32 * (i % 4);
-        __m256i bytes = _mm256_xor_si256(load_k_pairs(codes), top_bits);
+        __m256i bytes = _mm256_xor_si256(load_k_pairs(codes, NPK_TILING_PB16I), top_bits);
         __m256i low = _mm256_and_si256(bytes, nibble);
         __m256i high = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), nibble);
         NPK_UNROLL
         for (size_t r = 0; r < rows; r++) {
-            __m256i a = row_of(step, r, PAIRS_PREPARED)->vectors[8 * g + i];
+            __m256i a = row_of(step, r, NPK_TILING_PB16I)->vectors[8 * g + i];
             even[r] = multiply_add(even[r], low, a);
             odd[r] = multiply_add(odd[r], high, a);
         }
     }
     NPK_UNROLL
     for (size_t r = 0; r < rows; r++)
-        groups[r][g % 2] = merge_even_odd(even[r], odd[r]);
+        out[r][g / 2 * 4 + 2 * nb + g % 2] = (group_sums){even[r], odd[r]};
 }
 
-NPK_INLINE void pb16i_tile(const npk_tile_step *step, size_t rows)
+NPK_INLINE void pb16i_tile(const npk_tile_step *step, size_t rows, npk_tiling tiling)
 {
-    for (size_t part = 0; part < 8; part++) {
-        size_t first = part / 2 * 2, nb = part % 2;
-        __m256i groups[MAX_ROWS][2];
-        for (size_t i = 0; i < 2; i++) {
-            fetch_ahead(step, 2 * part + i);
-            pb16i_group(step, rows, nb, first + i, groups);
-        }
+    group_sums groups[MAX_ROWS][16];
+    NPK_LOOP
+    for (size_t i = 0; i < 16; i++)
+        pb16i_group(step, rows, i / 2, i % 2, groups);
+    for (size_t g = 0; g < 8; g += 2) {
+        if (g % 4 == 0)
+            fetch_ahead(step, 16 + g / 4);
         for (size_t r = 0; r < rows; r++)
-            settle_image(groups[r], row_of(step, r, PAIRS_PREPARED)->offsets + first,
-                         step->tile + 4096 + 256 * nb + 32 * first,
-                         step->sums + NPK_T2_ROWS * r + 16 * nb);
-        if (part % 4 == 3)
-            fetch_ahead(step, 16 + part / 4);
+            settle_image(groups[r] + 2 * g, step->tile + NPK_PB16I_CODE_BYTES + 32 * g,
+                         row_of(step, r, tiling)->offsets + g, step->sums + NPK_T2_ROWS * r,
+                         tiling);
     }
 }
 
 /* One n: eight partial sums, each with both groups in an int32. */
-NPK_INLINE void t2_row(const npk_tile_step *step, size_t rows, size_t n, __m256i partial[])
+NPK_INLINE void t2_row(const npk_tile_step *step, size_t rows, size_t n, __m256i out[][NPK_T2_ROWS])
 {
     __m256i group[MAX_ROWS][2];
     NPK_UNROLL
-    for (size_t g = 0; g < 2; g++) {
-        __m256i lanes[4];
-        split_lanes(load(step->tile + 64 * n + 32 * g), lanes);
-        NPK_UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            const __m256i *a = row_of(step, r, T2_PREPARED)->vectors + 4 * g;
-            __m256i ones = multiply_add(_mm256_maddubs_epi16(lanes[0], a[0]), lanes[2], a[2]);
-            __m256i fours = multiply_add(_mm256_maddubs_epi16(lanes[1], a[1]), lanes[3], a[3]);
-            group[r][g] = add_in_order(ones, _mm256_srai_epi16(fours, 2));
-        }
+    for (size_t at = 0; at < 2 * rows; at++) {
+        size_t g = at / rows, r = at % rows;
+        __m256i bytes = load(step->tile + NPK_T2_ROW_BYTES * n + NPK_T2_GROUP_BYTES * g);
+        const __m256i *a = row_of(step, r, NPK_TILING_T2)->vectors + 4 * g;
+        __m256i fours =
+            multiply_add(_mm256_maddubs_epi16(lane(bytes, 1), a[1]), lane(bytes, 3), a[3]);
+        __m256i ones =
+            multiply_add(_mm256_maddubs_epi16(lane(bytes, 0), a[0]), lane(bytes, 2), a[2]);
+        group[r][g] = add_in_order(ones, _mm256_srai_epi16(fours, 2));
     }
     NPK_UNROLL
     for (size_t r = 0; r < rows; r++)
-        partial[r] = add_in_order(_mm256_unpacklo_epi16(group[r][0], group[r][1]),
-                                  _mm256_unpackhi_epi16(group[r][0], group[r][1]));
+        out[r][n] = interleave_and_add(16, group[r][0], group[r][1]);
 }
 
-/* Four n, whose sums are left spread over the two halves. */
-NPK_INLINE void t2_four_rows(const npk_tile_step *step, size_t rows, size_t first, __m256i four[])
+/* Each vector of `pairs` gets eight n in the order of t2_multipliers. */
+NPK_INLINE void t2_reduce(const __m256i partial[NPK_T2_ROWS], __m256i pairs[4])
 {
-    __m256i two[2][MAX_ROWS];
+    __m256i fours[8];
     NPK_UNROLL
-    for (size_t i = 0; i < 2; i++) {
-        __m256i even[MAX_ROWS], odd[MAX_ROWS];
-        t2_row(step, rows, first + 2 * i, even);
-        t2_row(step, rows, first + 2 * i + 1, odd);
-        NPK_UNROLL
-        for (size_t r = 0; r < rows; r++)
-            two[i][r] = add_in_order(_mm256_unpacklo_epi32(even[r], odd[r]),
-                                     _mm256_unpackhi_epi32(even[r], odd[r]));
+    for (size_t i = 0; i < 8; i++) {
+        const __m256i *first = partial + i / 2 * 8 + i % 2 * 2;
+        __m256i early = interleave_and_add(32, first[0], first[1]);
+        __m256i late = interleave_and_add(32, first[4], first[5]);
+        fours[i] = interleave_and_add(64, early, late);
     }
     NPK_UNROLL
-    for (size_t r = 0; r < rows; r++)
-        four[r] = add_in_order(_mm256_unpacklo_epi64(two[0][r], two[1][r]),
-                               _mm256_unpackhi_epi64(two[0][r], two[1][r]));
+    for (size_t i = 0; i < 4; i++)
+        pairs[i] = fold_halves(fours[2 * i], fours[2 * i + 1]);
 }
 
-NPK_INLINE void t2_tile(const npk_tile_step *step, size_t rows)
+NPK_INLINE void t2_tile(const npk_tile_step *step, size_t rows, npk_tiling tiling)
 {
-    for (size_t n = 0; n < NPK_T2_ROWS; n += 8) {
-        __m256i four[2][MAX_ROWS];
-        for (size_t i = 0; i < 2; i++) {
-            fetch_ahead(step, n / 4 + i);
-            t2_four_rows(step, rows, n + 4 * i, four[i]);
-        }
-        __m256i ms = t2_multipliers(step->tile, step->to_ms, n);
-        for (size_t r = 0; r < rows; r++) {
-            int64_t *sums = step->sums + NPK_T2_ROWS * r + n;
-            settle(fold_halves(four[0][r], four[1][r]), row_of(step, r, T2_PREPARED)->offsets, ms,
-                   sums, sums + 4);
+    __m256i ms[4], partial[MAX_ROWS][NPK_T2_ROWS];
+    for (size_t i = 0; i < 4; i++)
+        ms[i] = t2_multipliers(step->tile, step->to_ms, 8 * i);
+    NPK_LOOP
+    for (size_t line = 0; line < NPK_T2_ROWS / NPK_STREAMS; line++) {
+        NPK_UNROLL
+        for (size_t i = 0; i < NPK_STREAMS; i++) {
+            __builtin_prefetch(step->ahead[i] + 64 * line);
+            t2_row(step, rows, NPK_STREAMS * line + i, partial);
         }
     }
     fetch_ahead(step, 8);
+    for (size_t r = 0; r < rows; r++) {
+        __m256i pairs[4];
+        t2_reduce(partial[r], pairs);
+        settle(pairs, ms, row_of(step, r, tiling)->offsets, step->sums + NPK_T2_ROWS * r, tiling);
+    }
 }
 
-NPK_DEFINE_MULTIPLY(multiply_t2, T2_PREPARED, MAX_ROWS, t2_tile(&step, rows))
-NPK_DEFINE_MULTIPLY(multiply_pb16i, PAIRS_PREPARED, MAX_ROWS, pb16i_tile(&step, rows))
-NPK_DEFINE_MULTIPLY(multiply_t2s1, T2S1_PREPARED, 2, t2s_tile(&step, rows, NPK_TILING_T2S1))
-NPK_DEFINE_MULTIPLY(multiply_t2s2, PAIRS_PREPARED, MAX_ROWS, t2s_tile(&step, rows, NPK_TILING_T2S2))
+NPK_DEFINE_MULTIPLY(multiply_t2, t2_tile, NPK_TILING_T2, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_pb16i, pb16i_tile, NPK_TILING_PB16I, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_t2s1, t2s_tile, NPK_TILING_T2S1, 2)
+NPK_DEFINE_MULTIPLY(multiply_t2s2, t2s_tile, NPK_TILING_T2S2, MAX_ROWS)
 
 const npk_tile_kernel npk_tile_kernels_avx2[] = {
-    [NPK_TILING_T2] = {T2_PREPARED, prepare_t2, multiply_t2},
-    [NPK_TILING_PB16I] = {PAIRS_PREPARED, prepare_pb16i, multiply_pb16i},
-    [NPK_TILING_T2S1] = {T2S1_PREPARED, prepare_t2s1, multiply_t2s1},
-    [NPK_TILING_T2S2] = {PAIRS_PREPARED, prepare_t2s2, multiply_t2s2},
+    [NPK_TILING_T2] = {T2_PREPARED, MAX_ROWS, prepare_t2, multiply_t2},
+    [NPK_TILING_PB16I] = {PAIRS_PREPARED, MAX_ROWS, prepare_pb16i, multiply_pb16i},
+    [NPK_TILING_T2S1] = {T2S1_PREPARED, 2, prepare_t2s1, multiply_t2s1},
+    [NPK_TILING_T2S2] = {PAIRS_PREPARED, MAX_ROWS, prepare_t2s2, multiply_t2s2},
 };

@@ -177,8 +177,8 @@ NPK_INLINE __m512i multiplier_pairs(const npk_tile_step *step, npk_tiling tiling
                                     size_t nb)
 {
     if (tiling == NPK_TILING_T2)
-        return join(t2_multipliers(step->tile, step->to_ms, 16 * nb),
-                    t2_multipliers(step->tile, step->to_ms, 16 * nb + 8));
+        return join(cross_halves(t2_multipliers(step->tile, step->to_ms, 16 * nb)),
+                    cross_halves(t2_multipliers(step->tile, step->to_ms, 16 * nb + 8)));
     size_t at = tiling == NPK_TILING_PB16I ? 4096 + 256 * nb + 32 * g : 2048 + 64 * nb;
     return pick(_mm512_loadu_si512(step->tile + at), FOR_EACH_ROW(MS_PAIR), 0);
 }
@@ -219,18 +219,14 @@ NPK_INLINE void multiply_tile(const npk_tile_step *step, size_t rows, npk_tiling
         fetch_ahead(step, 17);
 }
 
-NPK_DEFINE_MULTIPLY(multiply_t2, sizeof(prepared), MAX_ROWS,
-                    multiply_tile(&step, rows, NPK_TILING_T2))
-NPK_DEFINE_MULTIPLY(multiply_pb16i, sizeof(prepared), MAX_ROWS,
-                    multiply_tile(&step, rows, NPK_TILING_PB16I))
-NPK_DEFINE_MULTIPLY(multiply_t2s1, sizeof(prepared), MAX_ROWS,
-                    multiply_tile(&step, rows, NPK_TILING_T2S1))
-NPK_DEFINE_MULTIPLY(multiply_t2s2, sizeof(prepared), MAX_ROWS,
-                    multiply_tile(&step, rows, NPK_TILING_T2S2))
+NPK_DEFINE_MULTIPLY(multiply_t2, multiply_tile, NPK_TILING_T2, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_pb16i, multiply_tile, NPK_TILING_PB16I, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_t2s1, multiply_tile, NPK_TILING_T2S1, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_t2s2, multiply_tile, NPK_TILING_T2S2, MAX_ROWS)
 
 const npk_tile_kernel npk_tile_kernels_avx512[] = {
-    [NPK_TILING_T2] = {sizeof(prepared), prepare_t2, multiply_t2},
-    [NPK_TILING_PB16I] = {sizeof(prepared), prepare_pb16i, multiply_pb16i},
-    [NPK_TILING_T2S1] = {sizeof(prepared), prepare_t2s, multiply_t2s1},
-    [NPK_TILING_T2S2] = {sizeof(prepared), prepare_t2s, multiply_t2s2},
+    [NPK_TILING_T2] = {sizeof(prepared), MAX_ROWS, prepare_t2, multiply_t2},
+    [NPK_TILING_PB16I] = {sizeof(prepared), MAX_ROWS, prepare_pb16i, multiply_pb16i},
+    [NPK_TILING_T2S1] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s1},
+    [NPK_TILING_T2S2] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s2},
 };
