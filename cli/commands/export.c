@@ -15,7 +15,7 @@ static void render(const npk_json *report)
               cli_bytes(npk_json_get_int(report, "bytes", 0)).text);
     if (error > 0)
         cli_field("Rounding", "relative RMS error %.2g; --dtype f32 has none", error);
-    cli_field("Next", "in Python, AutoModelForCausalLM.from_pretrained(\"%s\")", output);
+    cli_step("Next", "transformers.AutoModelForCausalLM.from_pretrained(\"%s\")", output);
 }
 
 static npk_status run(cli *c)

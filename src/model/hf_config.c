@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "format/foreign.h"
 #include "model/hf_layout.h"
 #include "model/hf_rope.h"
 
@@ -110,16 +111,28 @@ static npk_status apply_defaults(npk_model *model, const npk_family *family, npk
     return NPK_OK;
 }
 
+/* What does not even start as JSON is named for what it is, such as a saved error page. */
+static npk_status load(npk_arena *arena, const char *path, npk_json **config, npk_error *err)
+{
+    npk_file *file;
+    char first = 0;
+    NPK_TRY(npk_file_open_in(arena, path, &file, err));
+    NPK_TRY(npk_file_read(file, 0, &first, npk_file_size(file) > 0, err));
+    if (!first || !strchr("{ \t\r\n\xEF\xFE\xFF", first))
+        return npk_refuse_foreign(file, "a JSON object", err);
+    return npk_json_load(path, arena, config, err);
+}
+
 npk_status npk_hf_read_config(npk_model *model, npk_error *err)
 {
     npk_path path;
-    npk_json *config;
+    npk_json *config = NULL;
     const npk_family *family;
     if (!npk_dir_has(model->dir, "config.json"))
         return npk_refuse(err, "%s has no config.json, which says what model this is; download it",
                           model->dir);
     NPK_TRY(npk_path_join(&path, model->dir, "config.json", err));
-    NPK_TRY(npk_json_load(path.text, &model->arena, &config, err));
+    NPK_TRY(load(&model->arena, path.text, &config, err));
     NPK_TRY(refuse_quantised(config, model->path, err));
     NPK_TRY(refuse_quantised(npk_json_get(config, "text_config"), model->path, err));
     NPK_TRY(find_family(config, path.text, &family, err));

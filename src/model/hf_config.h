@@ -10,6 +10,6 @@
 npk_status npk_hf_read_config(npk_model *model, npk_error *err);
 
 /* A config with which transformers loads the language model alone. The caller frees it. */
-npk_status npk_hf_make_config(const npk_model *model, npk_json **config, npk_error *err);
+npk_status npk_hf_make_config(const npk_model *model, npk_json **out, npk_error *err);
 
 #endif

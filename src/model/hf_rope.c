@@ -148,7 +148,7 @@ static npk_status read_tensor(const npk_model *model, const char *name, float *v
 /* Whether `divisors`, which were stored as bf16, are those that Meta's own settings give. */
 static bool state_as_llama3(const npk_model *model, const float *divisors, npk_json *scaling)
 {
-    float expected[MAX_FREQUENCIES];
+    float expected[MAX_FREQUENCIES] = {0};
     uint32_t count = frequency_count(model);
     npk_json_put_string(scaling, "rope_type", "llama3");
     npk_json_put(scaling, "factor", npk_json_real(divisors[count - 1], F32_EXACT_DIGITS));

@@ -18,11 +18,10 @@ import pytest
 from fastflowlm import lay_out
 from hf_folder import checkpoint
 from program import PROGRAM, refusal, run
-from raw_files import Q4_1, tiny_model
+from raw_files import Q4_1, TQ2_0, tiny_model
 
 SHIM = PROGRAM.with_name("libfault_shim.so")
 EVERY_FAULT = bool(os.environ.get("NPK_EVERY_FAULT"))
-TINY = ("--arch", "llama", "--layers", "1")
 
 pytestmark = pytest.mark.skipif(not SHIM.exists(), reason="this build has no fault shim")
 
@@ -115,11 +114,14 @@ def add_own_files(directory: Path) -> None:
     (directory / "latest").symlink_to("notes/todo.txt")
 
 
+def ternary_source(root: Path) -> Path:
+    return tiny_model("llama", TQ2_0, layers=1, width=1024).write(root.with_name("source.gguf"))
+
+
 def import_job(root: Path) -> Job:
     run("import", checkpoint("llama").save(root.with_name("old")), "-o", root / "out")
     add_own_files(root / "out")
-    source = root.with_name("source.gguf")
-    run("sample", "-o", source, *TINY)
+    source = ternary_source(root)
     return Job(root, ["import", source, "-o", root / "out", "--stream", "t2s2", "-f"], ["out"])
 
 
@@ -129,8 +131,7 @@ def first_import_job(root: Path) -> Job:
 
 
 def stream_job(root: Path) -> Job:
-    source = root.with_name("source.gguf")
-    run("sample", "-o", source, *TINY)
+    source = ternary_source(root)
     run("import", source, "-o", root / "out", "--stream", "t2s1")
     return Job(root, ["stream", root / "out", "--force"], ["out/t2s2", "out/config.json"])
 

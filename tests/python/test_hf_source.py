@@ -228,6 +228,8 @@ def test_json_as_editors_and_python_save_it(folder, clean, encoding):
 def test_a_syntax_error_has_a_place(folder):
     (folder / "config.json").write_text('{\n  "model_type": "qwen3",\n}')
     assert "config.json: bad JSON at line 3, column 1" in refused(folder)
+    (folder / "config.json").write_text("<!DOCTYPE html>\n<html>Access is restricted</html>")
+    assert "HTML" in refused(folder)
     (folder / "config.json").unlink()
     assert "no config.json" in refused(folder)
 
