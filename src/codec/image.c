@@ -183,6 +183,36 @@ static npk_status fetch_tile(npk_cpu cpu, const npk_image_band *band, uint32_t k
     return refuse_codes(band, k_tile, err);
 }
 
+/* False if there is a reserved code. */
+static bool encode_tiles(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
+                         const float *factors, uint32_t *sums)
+{
+    const npk_image_ops *ops = npk_image_ops_for(cpu);
+    npk_layout_id order = order_of(to->layout);
+    bool wide = to->layout->id == NPK_PB16I, sound = true;
+    bool uncached = to->uncached && ops->fence && (uintptr_t)to->tiles % 32 == 0;
+    _Alignas(64) uint8_t narrow[NPK_T2_TILE_BYTES], staged[NPK_PB16I_TILE_BYTES];
+    for (size_t k_tile = 0; k_tile < to->cols / NPK_T2_COLS; k_tile++, t2 += NPK_T2_TILE_BYTES) {
+        uint8_t *tile = to->tiles + k_tile * to->stride;
+        uint8_t *t2s = wide || uncached ? narrow : tile;
+        ops->to_multipliers(t2 + NPK_T2_CODE_BYTES, factors, t2s + NPK_T2_CODE_BYTES, sums);
+        if (uncached && to->layout->id == NPK_T2S2) {
+            sound &= ops->stream_t2s2(t2, tile, npk_t2_band_bytes(to->cols));
+            ops->stream_copy(tile + NPK_T2_CODE_BYTES, t2s + NPK_T2_CODE_BYTES, 2 * TILE_SCALES);
+            continue;
+        }
+        sound &= !npk_t2_count_reserved(cpu, t2, 1);
+        ops->t2_to_t2s[order](t2, t2s);
+        if (wide)
+            widen_tile(ops, order, t2s, uncached ? staged : tile);
+        if (uncached)
+            ops->stream_copy(tile, wide ? staged : narrow, to->layout->tile_bytes);
+    }
+    if (uncached)
+        ops->fence();
+    return sound;
+}
+
 npk_status npk_image_encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
                                  bool *mode_1, npk_error *err)
 {
@@ -197,30 +227,11 @@ npk_status npk_image_encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image
     for (size_t row = 0; row < NPK_T2_ROWS; row++)
         factors[row] = power_of_two(-e_ref[row]);
 
-    const npk_image_ops *ops = npk_image_ops_for(cpu);
-    bool wide = to->layout->id == NPK_PB16I;
-    bool uncached = to->uncached && ops->store_uncached && (uintptr_t)to->tiles % 32 == 0;
     uint32_t sums[NPK_T2_ROWS] = {0};
-    uint64_t reserved = 0;
-    _Alignas(64) uint8_t narrow[NPK_T2_TILE_BYTES], staged[NPK_PB16I_TILE_BYTES];
-    for (size_t k_tile = 0; k_tile < to->cols / NPK_T2_COLS; k_tile++) {
-        const uint8_t *source = t2 + k_tile * NPK_T2_TILE_BYTES;
-        uint8_t *place = to->tiles + k_tile * to->stride;
-        uint8_t *tile = uncached ? staged : place, *t2s = wide ? narrow : tile;
-        reserved += npk_t2_count_reserved(cpu, source, 1);
-        ops->t2_to_t2s[order_of(to->layout)](source, t2s);
-        ops->to_multipliers(source + NPK_T2_CODE_BYTES, factors, t2s + NPK_T2_CODE_BYTES, sums);
-        if (wide)
-            widen_tile(ops, NPK_T2S2, t2s, tile);
-        if (uncached)
-            ops->store_uncached(place, tile, to->layout->tile_bytes, source,
-                                npk_t2_band_bytes(to->cols));
-    }
-    if (uncached)
-        ops->fence();
+    bool sound = encode_tiles(cpu, t2, to, factors, sums);
     note_mode(sums, mode_1);
-    return reserved ? npk_t2_check_codes(cpu, t2, 0, NPK_T2_ROWS, to->cols, to->first_row, err)
-                    : NPK_OK;
+    return sound ? NPK_OK
+                 : npk_t2_check_codes(cpu, t2, 0, NPK_T2_ROWS, to->cols, to->first_row, err);
 }
 
 npk_status npk_image_decode_band(npk_cpu cpu, const npk_image_band *from, uint8_t *t2, bool *mode_1,

@@ -30,10 +30,11 @@ typedef struct {
     bool (*to_scales)(const uint8_t *multipliers, const float *factors, uint8_t *scales,
                       uint32_t *sums);
 
-    /* NULL in plain C. Copies an aligned tile past the cache, and prefetches the t2 tile that
-     * lies `ahead` bytes after `source`, if there is one. A series ends with `fence`. */
-    void (*store_uncached)(uint8_t *to, const uint8_t *from, size_t size, const uint8_t *source,
-                           size_t ahead);
+    /* NULL in plain C. These write past the cache to an aligned tile, and a series of them ends
+     * with `fence`. The first is t2_to_t2s for v2, false at a reserved code; it also prefetches the
+     * tile that lies `ahead` bytes after `t2`, if there is one. */
+    bool (*stream_t2s2)(const uint8_t *t2, uint8_t *t2s, size_t ahead);
+    void (*stream_copy)(uint8_t *to, const uint8_t *from, size_t size);
     void (*fence)(void);
 } npk_image_ops;
 

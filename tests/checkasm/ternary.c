@@ -150,16 +150,28 @@ CHECKASM(image_scales)
     }
 }
 
-CHECKASM(image_store_uncached)
+CHECKASM(image_uncached)
 {
     const npk_image_ops *ops = npk_image_ops_for(c->cpu);
-    for (size_t id = 0; id < NPK_LAYOUTS; id++) {
-        size_t size = npk_layouts[id].tile_bytes;
-        checkasm_case(c, "%zu bytes", size);
-        const uint8_t *want = checkasm_random(c, size);
-        uint8_t *got = checkasm_output(c, size);
-        ops->store_uncached(got, want, size, want, size); /* prefetches the unreadable page */
-        ops->fence();
-        checkasm_same(c, want, got, size);
+    checkasm_case(c, "copy");
+    uint8_t *t2 = checkasm_random(c, NPK_T2_CODE_BYTES);
+    uint8_t *want = checkasm_output(c, NPK_T2_CODE_BYTES);
+    uint8_t *got = checkasm_output(c, NPK_T2_CODE_BYTES);
+    ops->stream_copy(got, t2, NPK_T2_CODE_BYTES);
+    ops->fence();
+    checkasm_same(c, t2, got, NPK_T2_CODE_BYTES);
+
+    npk_image_ops_for(NPK_CPU_SCALAR)->t2_to_t2s[NPK_T2S2](t2, want);
+    ops->stream_t2s2(t2, got, NPK_T2_CODE_BYTES); /* prefetches the unreadable page */
+    ops->fence();
+    checkasm_same(c, want, got, NPK_T2_CODE_BYTES);
+
+    memset(t2, 0x66, NPK_T2_CODE_BYTES);
+    assert_true(ops->stream_t2s2(t2, got, 0));
+    for (size_t lane = 0; lane < 4 * NPK_T2_CODE_BYTES; lane++) {
+        t2[lane / 4] |= (uint8_t)(NPK_T2_RESERVED << 2 * (lane % 4));
+        assert_false(ops->stream_t2s2(t2, got, 0));
+        t2[lane / 4] = 0x66;
     }
+    ops->fence();
 }

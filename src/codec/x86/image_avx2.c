@@ -1,5 +1,5 @@
 /* A quarter of a tile, 16 rows by 128 k, fills 16 vectors. Every reordering between t2 and t2s is
- * a transpose of their bytes and two rounds of field swaps, each of which undoes itself. */
+ * a transpose of their bytes and two rounds of swapping fields between them. */
 #include <immintrin.h>
 
 #include "codec/t2_ops.h"
@@ -7,7 +7,7 @@
 #define INLINE   static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-enum { QUARTER_BYTES = 512, BLOCKS = 32, BLOCK_BYTES = 64 };
+enum { QUARTER_BYTES = 512, BLOCK_BYTES = 64 };
 
 INLINE __m256i load(const uint8_t *from)
 {
@@ -20,11 +20,11 @@ INLINE void store(uint8_t *to, __m256i value)
 }
 
 /* Between vectors i and i + step, exchanges the odd fields of one with the even of the other. */
-INLINE void swap_fields(__m256i v[16], int step, int bits)
+INLINE void swap_fields(__m256i *v, int count, int step, int bits)
 {
     const __m256i even = _mm256_set1_epi8(bits == 2 ? 0x33 : 0x0F);
     UNROLLED
-    for (int i = 0; i < 16; i++) {
+    for (int i = 0; i < count; i++) {
         if (i & step)
             continue;
         __m256i delta = _mm256_xor_si256(_mm256_srli_epi16(v[i], bits), v[i + step]);
@@ -34,20 +34,31 @@ INLINE void swap_fields(__m256i v[16], int step, int bits)
     }
 }
 
+/* Between vectors i and i + step, interleaves units of 1, 2, 4 or 8 bytes. */
+INLINE void interleave(__m256i *v, int count, int step, int unit)
+{
+    UNROLLED
+    for (int i = 0; i < count; i++) {
+        if (i & step)
+            continue;
+        __m256i a = v[i], b = v[i + step];
+        if (unit == 1)
+            v[i] = _mm256_unpacklo_epi8(a, b), v[i + step] = _mm256_unpackhi_epi8(a, b);
+        else if (unit == 2)
+            v[i] = _mm256_unpacklo_epi16(a, b), v[i + step] = _mm256_unpackhi_epi16(a, b);
+        else if (unit == 4)
+            v[i] = _mm256_unpacklo_epi32(a, b), v[i + step] = _mm256_unpackhi_epi32(a, b);
+        else
+            v[i] = _mm256_unpacklo_epi64(a, b), v[i + step] = _mm256_unpackhi_epi64(a, b);
+    }
+}
+
 /* In each half, byte j of vector i becomes byte i of vector j. */
 INLINE void transpose_bytes(__m256i v[16])
 {
     UNROLLED
-    for (int step = 8; step; step /= 2) {
-        UNROLLED
-        for (int i = 0; i < 16; i++) {
-            if (i & step)
-                continue;
-            __m256i low = _mm256_unpacklo_epi8(v[i], v[i + step]);
-            v[i + step] = _mm256_unpackhi_epi8(v[i], v[i + step]);
-            v[i] = low;
-        }
-    }
+    for (int step = 8; step; step /= 2)
+        interleave(v, 16, step, 1);
 }
 
 /* The row that vector i holds: the order is that of the bytes in 16 bytes of t2s. */
@@ -64,25 +75,109 @@ INLINE size_t t2s_offset(bool v2, size_t quarter, size_t i)
     return quarter * QUARTER_BYTES + i / 4 * BLOCK_BYTES + part * 16;
 }
 
-INLINE void t2_to_t2s(bool v2, const uint8_t *t2, uint8_t *t2s)
+static void t2_to_v1(const uint8_t *t2, uint8_t *t2s)
 {
     for (size_t quarter = 0; quarter < 4; quarter++) {
         __m256i v[16];
         UNROLLED
         for (size_t i = 0; i < 16; i++)
-            v[i] = load(t2 + t2_offset(v2, quarter, i));
-        swap_fields(v, v2 ? 8 : 4, 2);
-        if (!v2)
-            swap_fields(v, 8, 4);
+            v[i] = load(t2 + t2_offset(false, quarter, i));
+        swap_fields(v, 16, 4, 2);
+        swap_fields(v, 16, 8, 4);
         transpose_bytes(v);
-        if (v2)
-            swap_fields(v, 2, 4);
         UNROLLED
         for (size_t i = 0; i < 16; i++) {
-            uint8_t *low = t2s + t2s_offset(v2, quarter, i);
+            uint8_t *low = t2s + t2s_offset(false, quarter, i);
             _mm256_storeu2_m128i((__m128i *)(low + 4 * BLOCK_BYTES), (__m128i *)low, v[i]);
         }
     }
+}
+
+/* t2 to v2 is the hot path, so its steps are ordered to keep few vectors alive. With r and k for
+ * the bits of a row's and a column's number, the bits of a code's place are:
+ *
+ *                       vector        half   byte in it      lane
+ *     loaded            r3 r2 r1 r0   k6     k5 k4 k3 k2     k1 k0
+ *     eight_rows        r3 k4 k5 k0   k6     k3 k2 r2 r1     k1 r0
+ *     interleave        k3 k4 k5 k0   k6     k2 r3 r2 r1     k1 r0
+ *     swap, interleave  k1 k4 k5 k2   k6     k0 r3 r2 r1     k3 r0
+ *
+ * *both_bits, if given, gathers each lane's two bits anded, in the upper one. */
+INLINE void eight_rows(const uint8_t *rows, __m256i v[8], __m256i *both_bits)
+{
+    UNROLLED
+    for (size_t i = 0; i < 8; i += 2) {
+        UNROLLED
+        for (size_t row = i; row < i + 2; row++) {
+            v[row] = load(rows + row * NPK_T2_ROW_BYTES);
+            if (!both_bits)
+                continue;
+            __m256i upper = _mm256_and_si256(v[row], _mm256_add_epi8(v[row], v[row]));
+            *both_bits = _mm256_or_si256(*both_bits, upper);
+            __asm__ volatile("" : "+x"(*both_bits)); /* or GCC puts this off, and spills the rows */
+        }
+        swap_fields(v + i, 2, 1, 2);
+    }
+    interleave(v, 8, 2, 1);
+    interleave(v, 8, 4, 2);
+}
+
+INLINE void put_block(uint8_t *to, __m256i first, __m256i second, bool uncached)
+{
+    if (uncached) {
+        _mm256_stream_si256((__m256i *)to, first);
+        _mm256_stream_si256((__m256i *)(to + 32), second);
+    } else {
+        store(to, first);
+        store(to + 32, second);
+    }
+}
+
+/* As an integer, since the address may lie outside any object. */
+INLINE void prefetch(const uint8_t *base, size_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 3);
+}
+
+INLINE bool to_v2(const uint8_t *t2, uint8_t *t2s, bool uncached, size_t ahead)
+{
+    __m256i both_bits = _mm256_setzero_si256();
+    for (size_t quarter = 0; quarter < 4; quarter++) {
+        __m256i top[8], bottom[8];
+        const uint8_t *rows = t2 + t2_offset(true, quarter, 0);
+        eight_rows(rows, top, uncached ? &both_bits : NULL);
+        eight_rows(rows + 8 * NPK_T2_ROW_BYTES, bottom, uncached ? &both_bits : NULL);
+        UNROLLED
+        for (size_t block = 0; block < 4; block++) {
+            size_t at = quarter * QUARTER_BYTES + block * BLOCK_BYTES;
+            size_t i = block % 2 * 4 + block / 2 * 2;
+            __m256i v[4] = {top[i], top[i + 1], bottom[i], bottom[i + 1]};
+            interleave(v, 4, 2, 4);
+            swap_fields(v, 4, 2, 4);
+            interleave(v, 4, 1, 8);
+            put_block(t2s + at, _mm256_permute2x128_si256(v[0], v[2], 0x20),
+                      _mm256_permute2x128_si256(v[1], v[3], 0x20), uncached);
+            put_block(t2s + at + 4 * BLOCK_BYTES, _mm256_permute2x128_si256(v[0], v[2], 0x31),
+                      _mm256_permute2x128_si256(v[1], v[3], 0x31), uncached);
+            if (uncached) {
+                prefetch(t2, ahead + at);
+                prefetch(t2, ahead + at + 4 * BLOCK_BYTES);
+            }
+        }
+    }
+    return _mm256_testz_si256(both_bits, _mm256_set1_epi8((char)0xAA));
+}
+
+static void t2_to_v2(const uint8_t *t2, uint8_t *t2s)
+{
+    to_v2(t2, t2s, false, 0);
+}
+
+static bool stream_v2(const uint8_t *t2, uint8_t *t2s, size_t ahead)
+{
+    prefetch(t2, ahead + NPK_T2_CODE_BYTES);
+    prefetch(t2, ahead + NPK_T2_CODE_BYTES + 64);
+    return to_v2(t2, t2s, true, ahead);
 }
 
 INLINE void t2s_to_t2(bool v2, const uint8_t *t2s, uint8_t *t2)
@@ -96,25 +191,15 @@ INLINE void t2s_to_t2(bool v2, const uint8_t *t2s, uint8_t *t2)
                 _mm256_loadu2_m128i((const __m128i *)(low + 4 * BLOCK_BYTES), (const __m128i *)low);
         }
         if (v2)
-            swap_fields(v, 2, 4);
+            swap_fields(v, 16, 2, 4);
         transpose_bytes(v);
         if (!v2)
-            swap_fields(v, 8, 4);
-        swap_fields(v, v2 ? 8 : 4, 2);
+            swap_fields(v, 16, 8, 4);
+        swap_fields(v, 16, v2 ? 8 : 4, 2);
         UNROLLED
         for (size_t i = 0; i < 16; i++)
             store(t2 + t2_offset(v2, quarter, i), v[i]);
     }
-}
-
-static void t2_to_v1(const uint8_t *t2, uint8_t *t2s)
-{
-    t2_to_t2s(false, t2, t2s);
-}
-
-static void t2_to_v2(const uint8_t *t2, uint8_t *t2s)
-{
-    t2_to_t2s(true, t2, t2s);
 }
 
 static void v1_to_t2(const uint8_t *t2s, uint8_t *t2)
@@ -245,15 +330,10 @@ static bool to_scales(const uint8_t *multipliers, const float *factors, uint8_t 
     return !inexact;
 }
 
-static void store_uncached(uint8_t *to, const uint8_t *from, size_t size, const uint8_t *source,
-                           size_t ahead)
+static void stream_copy(uint8_t *to, const uint8_t *from, size_t size)
 {
-    for (size_t at = 0; at < size; at += 64) {
-        if (at < NPK_T2_TILE_BYTES) /* as an integer, since it may lie outside any object */
-            __builtin_prefetch((const void *)((uintptr_t)source + ahead + at), 0, 2);
+    for (size_t at = 0; at < size; at += 32)
         _mm256_stream_si256((__m256i *)(to + at), load(from + at));
-        _mm256_stream_si256((__m256i *)(to + at + 32), load(from + at + 32));
-    }
 }
 
 static void fence(void)
@@ -268,6 +348,7 @@ const npk_image_ops npk_image_ops_avx2 = {
     .int4_to_t2s2 = int4_to_v2,
     .to_multipliers = to_multipliers,
     .to_scales = to_scales,
-    .store_uncached = store_uncached,
+    .stream_t2s2 = stream_v2,
+    .stream_copy = stream_copy,
     .fence = fence,
 };
