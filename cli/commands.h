@@ -20,7 +20,7 @@
     X(sample)                                                                                      \
     X(bench)
 
-#define CLI_DECLARE(name) extern const cli_command cli_##name##_command __attribute__((weak));
+#define CLI_DECLARE(name) extern const cli_command cli_##name##_command;
 CLI_COMMANDS(CLI_DECLARE)
 
 #endif

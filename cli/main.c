@@ -7,7 +7,7 @@
 #include "terminal.h"
 
 #define CLI_ADDRESS(name) &cli_##name##_command,
-static const cli_command *commands[] = {CLI_COMMANDS(CLI_ADDRESS) NULL};
+static const cli_command *const commands[] = {CLI_COMMANDS(CLI_ADDRESS) NULL};
 
 static npk_status find_command(cli *c, const char *name)
 {
@@ -118,10 +118,6 @@ static void print_json_error(npk_status status, const char *message)
 
 int main(int argc, char **argv)
 {
-    size_t kept = 0;                                     /* WEAK */
-    for (size_t i = 0; i < NPK_COUNT(commands); i++)     /* WEAK */
-        if (commands[i] || i + 1 == NPK_COUNT(commands)) /* WEAK */
-            commands[kept++] = commands[i];              /* WEAK */
     npk_error err = {0};
     cli c = {.err = &err};
     for (int i = 1; i < argc; i++) /* known early, so that wrong usage is reported as JSON too */

@@ -164,7 +164,7 @@ static npk_status split_members(npk_json_scanner *scanner, npk_json *head, npk_t
 static npk_status read_head(npk_manifest *manifest, fields *f, const char *origin, npk_error *err)
 {
     const npk_json *head = f->object;
-    uint64_t version = get_count(f, "version", 1, INT32_MAX);
+    uint64_t version = get_count(f, "format_version", 1, INT32_MAX);
     if (!f->bad_key && version > NPK_MANIFEST_VERSION)
         return npk_refuse(err,
                           "%s has version %" PRIu64 ", but this release reads up to %d; "
@@ -242,7 +242,7 @@ static void put_strings(npk_json *object, const char *key, const npk_list *strin
 static npk_json *head_json(const npk_manifest *manifest)
 {
     npk_json *head = npk_json_object();
-    npk_json_put_int(head, "version", NPK_MANIFEST_VERSION);
+    npk_json_put_int(head, "format_version", NPK_MANIFEST_VERSION);
     npk_json_put_string(head, "source", manifest->source_name);
     npk_json_put_string(head, "source_format", manifest->source_format);
     npk_json_put_string(head, "family", manifest->family);
