@@ -191,9 +191,9 @@ static void render_next(const npk_json *report)
         cli_line("%s %s", container ? "It does not open as a model:" : "It cannot be imported:",
                  npk_json_get_string(report, "refusal", ""));
     else if (container)
-        printf("Next: npu-pack verify %s\n", path.text);
+        cli_step("Next", "npu-pack verify %s", path.text);
     else
-        printf("Next: npu-pack import %s -o DIR\n", path.text);
+        cli_step("Next", "npu-pack import %s -o DIR", path.text);
 }
 
 static void render(const npk_json *report)

@@ -77,7 +77,8 @@ static const char *first_with_extension(const npk_list *names, const char *exten
 {
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
-        if (npk_has_extension(name, extension) && !npk_starts_with(name, "adapter_model."))
+        if (*name != '.' && npk_has_extension(name, extension) &&
+            !npk_starts_with(name, "adapter_model."))
             return name;
     }
     return NULL;

@@ -124,13 +124,26 @@ static const npk_json *layer_types_of(const npk_json *config)
     return types ? types : npk_json_get(npk_json_get(config, "text_config"), "layer_types");
 }
 
+/* The model's own header, if there is a model. */
+static npk_status open_framed(survey *s, const npk_safetensors **set)
+{
+    if (s->model) {
+        *set = s->model->container ? s->model->container->header : s->model->safetensors;
+        return NPK_OK;
+    }
+    npk_safetensors *opened;
+    NPK_TRY(s->input.kind == NPK_INPUT_HF_FOLDER
+                ? npk_safetensors_open_folder(&s->arena, s->input.dir.text, &opened, s->err)
+                : npk_safetensors_open(&s->arena, s->input.file.text, &opened, s->err));
+    *set = opened;
+    return NPK_OK;
+}
+
 static npk_status survey_checkpoint(survey *s)
 {
-    npk_safetensors *set;
+    const npk_safetensors *set;
     npk_json *config;
-    NPK_TRY(s->input.kind == NPK_INPUT_HF_FOLDER
-                ? npk_safetensors_open_folder(&s->arena, s->input.dir.text, &set, s->err)
-                : npk_safetensors_open(&s->arena, s->input.file.text, &set, s->err));
+    NPK_TRY(open_framed(s, &set));
     NPK_TRY(load_config(s, &config));
     NPK_TRY(npk_list_checkpoint(&s->listing, &s->arena, set, s->err));
     npk_json_put_string(s->report, "format", "safetensors");
@@ -155,11 +168,9 @@ static void put_note(npk_json *section, const char *geometry)
 static npk_status survey_container(survey *s)
 {
     const npk_container *container = s->model ? s->model->container : NULL;
-    npk_safetensors *opened = NULL;
+    const npk_safetensors *set;
     npk_json *config;
-    if (!container)
-        NPK_TRY(npk_safetensors_open(&s->arena, s->input.file.text, &opened, s->err));
-    const npk_safetensors *set = container ? container->header : opened;
+    NPK_TRY(open_framed(s, &set));
     NPK_TRY(load_config(s, &config));
     NPK_TRY(npk_list_container(&s->listing, &s->arena, s->job, set, container, s->err));
 

@@ -5,7 +5,7 @@
 #include "pack/info_listing.h"
 
 /* A row costs over a kilobyte as a tree, so these bound the report's memory. */
-enum { MAX_GROUPS = 2000, MAX_LISTED = 100000 };
+enum { MAX_GROUPS = 2000, MAX_LISTED = 50000 };
 
 typedef struct {
     npk_arena arena;
@@ -110,7 +110,7 @@ static npk_status put_rows(npk_json *report, npk_job *job, const npk_listing *li
             npk_json_push(tensors, list_tensor(item, group));
     }
     if (omitted)
-        npk_notice(job, "the tables leave out %zu tensors; they hold %d tensors of %d shapes",
+        npk_notice(job, "the tables leave out %zu tensors; they hold at most %d, of %d shapes",
                    omitted, MAX_LISTED, MAX_GROUPS);
     return NPK_OK;
 }

@@ -31,8 +31,23 @@ static npk_status refuse_foreign_tag(const npk_flm_entry *entry, const char *adv
                     entry->tag, advice);
 }
 
-/* A folder with a receipt but no entry is what a killed run left, and may be replaced. */
-static npk_status check_vacant(const installer *in, npk_error *err)
+/* A folder that is empty, or has a receipt but no entry, is what a killed run left. */
+static npk_status check_paths(installer *in, bool is_listed, npk_error *err)
+{
+    npk_path link;
+    npk_list names = {0};
+    NPK_TRY(npk_path_join(&link, in->list.home.kernels.text, in->name.text, err));
+    if (!is_listed && npk_os_kind(in->dir.text) == NPK_DIRECTORY &&
+        !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
+        NPK_TRY(npk_os_list(in->dir.text, &in->list.arena, &names, err));
+    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text)))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_USAGE,
+                    "%s exists, and install did not make it; choose another tag",
+                    names.count ? in->dir.text : link.text);
+}
+
+static npk_status check_vacant(installer *in, npk_error *err)
 {
     const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
     NPK_TRY(refuse_foreign_tag(entry, "choose another tag", err));
@@ -45,18 +60,7 @@ static npk_status check_vacant(const installer *in, npk_error *err)
             return npk_fail(err, NPK_ERR_USAGE, "the folder %s belongs to %s; choose another tag",
                             other->name, other->tag);
     }
-    npk_path link;
-    NPK_TRY(npk_path_join(&link, in->list.home.kernels.text, in->name.text, err));
-    const char *taken = NULL;
-    if (!entry && npk_os_kind(in->dir.text) != NPK_MISSING &&
-        !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
-        taken = in->dir.text;
-    if (npk_os_kind(link.text) != NPK_MISSING && !npk_os_is_link(link.text))
-        taken = link.text;
-    if (taken)
-        return npk_fail(err, NPK_ERR_USAGE,
-                        "%s exists, and install did not make it; choose another tag", taken);
-    return NPK_OK;
+    return check_paths(in, entry != NULL, err);
 }
 
 /* The base's entry without its addresses: given those, FastFlowLM's check would find that our files

@@ -12,7 +12,7 @@
 #define SEPARATOR "\n--file--\n"
 #define HOLE_MARK "--hole--"
 
-enum { HOLE_BYTES = 4 << 20, MOST_READ = 32 };
+enum { HOLE_BYTES = 8 << 20, MOST_READ = 32 };
 
 static npk_path folder;
 

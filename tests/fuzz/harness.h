@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 bool fuzz_accepted(npk_status status, const npk_error *err);
 
 /* Cuts the input at each "\n--file--\n" and writes the pieces into a scratch folder under `names`,
- * which end with NULL. An empty piece makes no file. One that ends in "--hole--" is followed by 4
+ * which end with NULL. An empty piece makes no file. One that ends in "--hole--" is followed by 8
  * MiB of zeros, so that a header alone can stand for a model. Returns the folder. */
 const char *fuzz_write_files(const uint8_t *data, size_t size, const char *const *names);
 

@@ -114,7 +114,7 @@ def test_what_is_official_is_never_replaced_or_removed(flm, tune):
     for tag in "qwen3:0.6b", "qwen3", "llama3.2:1b":
         assert "official" in refused(flm, source, "--as", tag, "--force", status=2)
     assert "official" in refused(flm, "--remove", "qwen3:0.6b", status=2)
-    (flm.root / "models" / "mine-1b-local").mkdir()
+    (flm.root / "models" / "mine-1b-local" / "theirs").mkdir(parents=True)
     assert "did not make it" in refused(flm, source, "--as", "mine:1b", "--force", status=2)
 
 
