@@ -105,8 +105,7 @@ static void render_verdict(const npk_json *report)
         fputs("  ", stdout);
         cli_wrap(stdout, npk_json_as_string(npk_json_at(incomplete, i), ""), 2, 4);
     }
-    cli_line("%s: npu-pack import %s -o DIR%s",
-             npk_json_length(incomplete) ? "For the rest" : "Next",
+    cli_step(npk_json_length(incomplete) ? "For the rest" : "Next", "npu-pack import %s -o DIR%s",
              cli_argument(word(report, "path")).text,
              npk_json_length(incomplete) ? " --allow-incomplete" : "");
 }

@@ -14,8 +14,7 @@ static void reads_a_row_however_it_is_spaced(void **state)
         "\n256 4 3 576 3 1 26112",
         "# mine\r\n256 4 3 576 3 1 26112\r\n\r\n",
         "# mine\r\t256\t4  3 576 3 1 26112# measured\r",
-        " \n256\xC2\xA0"
-        "4 3 576 3 1 26112 \n",
+        " \n256\302\2404 3 576 3 1 26112 \n",
     };
     npk_arena arena = {0};
     npk_list rows;

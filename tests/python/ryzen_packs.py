@@ -297,7 +297,7 @@ class Graph:
 
 def cos_cache(spec: Spec, positions: int = 256) -> NDArray[np.float16]:
     frequencies = spec.theta ** (-np.arange(0, spec.head_dim, 2) / spec.head_dim)
-    return np.cos(np.outer(np.arange(positions), frequencies)).astype(np.float16)
+    return np.array(np.cos(np.outer(np.arange(positions), frequencies)), np.float16)
 
 
 def weight_graph(model: Model, fused: bool = True, amd: bool = True) -> Graph:
