@@ -7,6 +7,7 @@
 
 /* A work item takes up to this many queries through one head's cache together. */
 enum { QUERIES = 16 };
+enum { LINE_FLOATS = 16, FETCHED_FLOATS = 32 << 10 };
 enum { Q, K, V }; /* in net->parts */
 
 typedef struct {
@@ -41,6 +42,16 @@ static npk_status cache_token(void *context, size_t token, int worker, npk_error
     return NPK_OK;
 }
 
+/* Between two tokens the weights push the cache out to memory. Asking for both halves at once
+ * brings it back faster than reading it does. */
+static void fetch_cache(const float *keys, const float *values, size_t count)
+{
+    for (size_t at = 0; at < NPK_MIN(count, FETCHED_FLOATS); at += LINE_FLOATS) {
+        __builtin_prefetch(keys + at, 0, 2);
+        __builtin_prefetch(values + at, 0, 2);
+    }
+}
+
 /* Query i of an item is head i % group of its token i / group. */
 static npk_status attend(void *context, size_t item, int worker, npk_error *err)
 {
@@ -53,8 +64,11 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
     size_t tokens = NPK_MIN(a->tokens_per_item, net->count - first), queries = tokens * a->group;
     size_t seen = net->first + first + tokens, cache = kv_head * net->positions * dim;
     float *sums = net->scratch + (size_t)worker * net->scratch_floats;
-    npk_rows heads = {sums + NPK_ROUND_UP(queries, 16), dim};
+    npk_rows heads = {sums + NPK_ROUND_UP(queries, LINE_FLOATS), dim};
     npk_rows scores = {heads.at + queries * dim, seen};
+
+    if (net->count == 1)
+        fetch_cache(a->keys + cache, a->values + cache, seen * dim);
 
     for (size_t i = 0; i < queries; i++) {
         size_t token = first + i / a->group, column = (kv_head * a->group + i % a->group) * dim;
@@ -118,7 +132,7 @@ npk_status npk_attention_open(npk_net *net, int layer, npk_mixer *mixer, npk_err
     NPK_TRY(npk_net_floats(net, layer, "self_attn.q_norm.weight", dim, false, &a->q_norm, err));
     NPK_TRY(npk_net_floats(net, layer, "self_attn.k_norm.weight", dim, false, &a->k_norm, err));
 
-    size_t scratch = a->tokens_per_item * a->group * (1 + dim + net->positions) + 16;
+    size_t scratch = a->tokens_per_item * a->group * (1 + dim + net->positions) + LINE_FLOATS;
     net->scratch_floats = NPK_MAX(net->scratch_floats, scratch);
     net->widest_mixed = NPK_MAX(net->widest_mixed, width);
     a->keys = npk_net_allocate(net, net->positions, kv_width);

@@ -25,33 +25,35 @@ typedef int32_t int_lanes __attribute__((vector_size(32)));
     ((lanes){(a)[0], (a)[2], (b)[0], (b)[2], (a)[4], (a)[6], (b)[4], (b)[6]} +                     \
      (lanes){(a)[1], (a)[3], (b)[1], (b)[3], (a)[5], (a)[7], (b)[5], (b)[7]})
 
-UNROLLED float total(const lanes *v)
+/* Adds up the lanes of each of four vectors, and stores the first n of those totals. */
+UNROLLED void store_totals(float *out, const lanes *v, size_t n)
 {
-    return (((*v)[0] + (*v)[1]) + ((*v)[2] + (*v)[3])) +
-           (((*v)[4] + (*v)[5]) + ((*v)[6] + (*v)[7]));
+    lanes low = PAIR_SUMS(v[0], v[1]), high = PAIR_SUMS(v[2], v[3]), h = PAIR_SUMS(low, high);
+    lanes totals = h + (lanes){h[4], h[5], h[6], h[7], h[0], h[1], h[2], h[3]};
+    memcpy(out, &totals, n * sizeof *out);
 }
 
 /* Rows [i, i + m) of a, m at most 2, with rows [j, j + n) of b, n being 1 or 4. */
 UNROLLED void dot_tile(npk_rows c, npk_rows a, npk_rows b, size_t i, size_t m, size_t j, size_t n,
                        size_t k)
 {
-    const float *x = a.at + i * a.stride, *y = b.at + j * b.stride;
-    lanes sums[2][4] = {0};
+    lanes upper[4] = {0}, lower[4] = {0};
     size_t whole = k - k % LANES;
-    for (size_t at = 0; at < whole; at += LANES)
-        for (size_t s = 0; s < n; s++)
-            for (size_t r = 0; r < m; r++)
-                sums[r][s] += AT(x + r * a.stride + at) * AT(y + s * b.stride + at);
-    for (size_t r = 0; r < m; r++) {
-        float *out = c.at + (i + r) * c.stride + j;
-        lanes low = PAIR_SUMS(sums[r][0], sums[r][1]), high = PAIR_SUMS(sums[r][2], sums[r][3]);
-        lanes halves = PAIR_SUMS(low, high);
-        for (size_t s = 0; s < n; s++)
-            out[s] = halves[s] + halves[s + 4];
-        for (size_t at = whole; at < k; at++)
-            for (size_t s = 0; s < n; s++)
-                out[s] += x[r * a.stride + at] * y[s * b.stride + at];
+    for (size_t at = 0; at < whole; at += LANES) {
+        for (size_t s = 0; s < n; s++) {
+            lanes y = AT(npk_row(b, j + s) + at);
+            upper[s] += AT(npk_row(a, i) + at) * y;
+            if (m == 2)
+                lower[s] += AT(npk_row(a, i + 1) + at) * y;
+        }
     }
+    store_totals(npk_row(c, i) + j, upper, n);
+    if (m == 2)
+        store_totals(npk_row(c, i + 1) + j, lower, n);
+    for (size_t at = whole; at < k; at++)
+        for (size_t r = 0; r < m; r++)
+            for (size_t s = 0; s < n; s++)
+                npk_row(c, i + r)[j + s] += npk_row(a, i + r)[at] * npk_row(b, j + s)[at];
 }
 
 static void dots(npk_rows c, npk_rows a, npk_rows b, size_t m, size_t n, size_t k)
@@ -72,15 +74,20 @@ static void dots(npk_rows c, npk_rows a, npk_rows b, size_t m, size_t n, size_t 
 UNROLLED void mix_tile(npk_rows c, npk_rows a, npk_rows b, size_t i, size_t m, size_t j,
                        size_t width, size_t k)
 {
-    lanes sums[2][4] = {0};
-    for (size_t at = 0; at < k; at++)
-        for (size_t s = 0; s < width; s++)
-            for (size_t r = 0; r < m; r++)
-                sums[r][s] +=
-                    a.at[(i + r) * a.stride + at] * AT(b.at + at * b.stride + j + s * LANES);
-    for (size_t r = 0; r < m; r++)
-        for (size_t s = 0; s < width; s++)
-            AT(c.at + (i + r) * c.stride + j + s * LANES) = sums[r][s];
+    lanes upper[4] = {0}, lower[4] = {0};
+    for (size_t at = 0; at < k; at++) {
+        for (size_t s = 0; s < width; s++) {
+            lanes y = AT(npk_row(b, at) + j + s * LANES);
+            upper[s] += npk_row(a, i)[at] * y;
+            if (m == 2)
+                lower[s] += npk_row(a, i + 1)[at] * y;
+        }
+    }
+    for (size_t s = 0; s < width; s++) {
+        AT(npk_row(c, i) + j + s * LANES) = upper[s];
+        if (m == 2)
+            AT(npk_row(c, i + 1) + j + s * LANES) = lower[s];
+    }
 }
 
 static void mix(npk_rows c, npk_rows a, npk_rows b, size_t m, size_t n, size_t k)
@@ -161,7 +168,8 @@ static float exponentials(float *x, float scale, size_t n)
         exponentiate(&v);
         sums += AT(x + i) = v;
     }
-    float sum = total(&sums);
+    float sum;
+    store_totals(&sum, (lanes[4]){sums}, 1);
     last = (last - peak) * scale;
     exponentiate(&last);
     for (size_t i = whole; i < n; i++)
