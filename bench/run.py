@@ -1,0 +1,121 @@
+"""`npu-pack run` beside llama.cpp's llama-bench, on the same GGUF and two threads.
+
+llama-bench should be built for this machine. The weights are generated. The case 27b is not run
+unless it is named: it needs 17 GB of space in NPK_BENCH_DIR or in --keep, and minutes.
+"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from block_models import write_qwen3
+from import_q4nx import QWEN3_0_6B, q4_1
+from timing import execute, judge, npu_pack, peak_memory, ram_disk, size_of
+
+THREADS = 2
+
+
+def sample(*flags: str) -> Callable[[Path], object]:
+    return lambda path: npu_pack("sample", "-o", path, "--type", "tq2_0", *flags)
+
+
+@dataclass(frozen=True)
+class Case:
+    write: Callable[[Path], object]
+    gigabytes: float  # of the source and the directory together
+    decode_target: float
+    prompt_target: float | None
+
+
+CASES = {
+    "1.7b-folded": Case(sample("--arch", "qwen3", "--shape", "1.7b", "--fold"), 1.7, 1.4, 1.4),
+    "1.7b": Case(sample("--arch", "qwen3", "--shape", "1.7b"), 1.8, 1.4, 1.4),
+    "q4_1": Case(lambda path: write_qwen3(path, QWEN3_0_6B, q4_1), 1.2, 1.0, None),
+    "27b": Case(sample("--arch", "qwen35", "--shape", "27b"), 17, 1.4, 1.4),
+}
+
+
+def run_flags(packed: Path, prompt: int, decode: int) -> list[object]:
+    ids = ",".join(str(i * 7 % 256) for i in range(prompt))
+    return ["run", packed, "--tokens", ids, "-n", decode, "--ignore-stop", "--threads", THREADS]
+
+
+def our_rates(packed: Path, prompt: int, decode: int) -> tuple[float, float]:
+    """Both start from an empty cache, as llama-bench's do."""
+    reading = json.loads(npu_pack(*run_flags(packed, prompt, 0), "--json"))
+    writing = json.loads(npu_pack(*run_flags(packed, 1, decode + 1), "--json"))
+    return reading["prompt_tokens_per_s"], writing["decode_tokens_per_s"]
+
+
+def their_rates(program: str, source: Path, prompt: int, decode: int) -> tuple[float, float]:
+    flags = ["-p", prompt, "-n", decode, "-t", THREADS, "-r", 1, "-o", "json"]
+    reading, writing = json.loads(execute(program, "-m", source, *flags))
+    return reading["avg_ts"], writing["avg_ts"]
+
+
+def measure(name: str, source: Path, packed: Path, options: argparse.Namespace) -> None:
+    sizes = options.prompt, options.decode
+    rounds = [
+        (our_rates(packed, *sizes), their_rates(options.llama_bench, source, *sizes))
+        for _ in range(options.rounds)
+    ]
+    targets = {"prompt": CASES[name].prompt_target, "decode": CASES[name].decode_target}
+    for i, (phase, target) in enumerate(targets.items()):
+        ours, theirs = (statistics.median(r[side][i] for r in rounds) for side in (0, 1))
+        label = f"{name} {phase}: {ours:.3g} to {theirs:.3g} tokens/s"
+        if target:
+            judge(label, ours / theirs, target, "x", at_least=True)
+        else:
+            print(f"{label:<44}{ours / theirs:8.2f}x")
+
+
+def extra_memory(packed: Path, prompt: int) -> float:
+    """MiB beyond the cache and the mapped weights. Of the embedding, single rows are read."""
+    config = json.loads((packed / "config.json").read_text())
+    weights = size_of(packed / "model.q4nx") - 2 * config["vocab_size"] * config["hidden_size"]
+    recurrent = config.get("layer_types", []).count("linear_attention")
+    per_token = 2 * config["num_key_value_heads"] * config["head_dim"]
+    floats = (config["num_hidden_layers"] - recurrent) * per_token * (prompt + 2)
+    if recurrent:
+        state = config["linear_key_head_dim"] * config["linear_value_head_dim"]
+        floats += recurrent * config["linear_num_value_heads"] * state
+    return peak_memory(*run_flags(packed, prompt, 2)) - float(weights + 4 * floats) / 2**20
+
+
+def run_case(name: str, folder: Path, options: argparse.Namespace) -> None:
+    source, packed = folder / f"{name}.gguf", folder / name
+    if not packed.exists():
+        CASES[name].write(source)
+        npu_pack("import", source, "-o", packed)
+    if options.llama_bench:
+        measure(name, source, packed, options)
+    else:
+        prompt, decode = our_rates(packed, options.prompt, options.decode)
+        print(f"{name}: prompt {prompt:.3g}, decode {decode:.3g} tokens/s; no llama-bench on PATH")
+    judge(
+        f"{name} memory beyond weights and cache", extra_memory(packed, options.prompt), 256, " MiB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--llama-bench", default=shutil.which("llama-bench"))
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep and find the models")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--prompt", type=int, default=128)
+    parser.add_argument("--decode", type=int, default=32)
+    options = parser.parse_args()
+    for name in options.cases or [name for name in CASES if name != "27b"]:
+        needed = int(CASES[name].gigabytes * 1e9)
+        with contextlib.nullcontext(options.keep) if options.keep else ram_disk(needed) as folder:
+            run_case(name, folder, options)
+
+
+if __name__ == "__main__":
+    main()
