@@ -27,20 +27,22 @@ static void render(const npk_json *report)
     const npk_json *agree = npk_json_get(report, "tokenizers_agree");
     if (npk_json_get(report, "layer_errors"))
         render_layers(report);
-    cli_field("tokens", "%lld predicted, from %s on the CPU",
+    cli_field("Tokens", "%lld predicted, from %s on the CPU",
               (long long)npk_json_get_int(report, "tokens", 0),
               npk_json_get_string(report, "weights", ""));
-    cli_field("perplexity", "%.6g packed, %.6g in the source",
+    cli_field("Perplexity", "%.6g packed, %.6g in the source",
               npk_json_get_real(report, "perplexity", 0),
               npk_json_get_real(report, "source_perplexity", 0));
     cli_field("KL", "%.4g nats a token from the source, %.4g at worst",
               npk_json_get_real(report, "kl_mean", 0), npk_json_get_real(report, "kl_max", 0));
-    cli_field("top token", "the same at %.1f%% of positions",
+    cli_field("Top token", "the same at %.1f%% of positions",
               100 * npk_json_get_real(report, "top1_agreement", 0));
     if (agree)
-        cli_field("tokenizer", "gives %s",
+        cli_field("Tokenizer", "gives %s",
                   npk_json_as_bool(agree, false) ? "the source's tokens"
                                                  : "other tokens than the source's");
+    cli_step("Next", "npu-pack run %s -p \"The capital of France is\"",
+             cli_argument(npk_json_get_string(report, "model", "")).text);
 }
 
 static npk_status run(cli *c)
@@ -98,7 +100,7 @@ const cli_command cli_eval_command = {
                "tokens. It also checks that both tokenizers make the same tokens of the text; "
                "under --max-kl, it fails if they do not.",
     .examples = "npu-pack eval qwen3 --against Qwen3-0.6B/\n"
-                "npu-pack eval qwen3 --against model.gguf --text sample.txt --max-kl 0.2 --layers",
+                "npu-pack eval qwen3 --against model.gguf --text sample.txt --max-kl 0.2",
     .flags = flags,
     .min_operands = 1,
     .max_operands = 1,

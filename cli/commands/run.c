@@ -42,15 +42,18 @@ static void render(const npk_json *report)
     int64_t threads = npk_json_get_int(report, "threads", 1);
     if (*npk_json_get_string(report, "text", ""))
         putchar('\n');
-    print_speed(report, "prompt", "prompt_ids", "prompt_tokens_per_s");
-    print_speed(report, "decode", "ids", "decode_tokens_per_s");
-    cli_field("ended", "%s",
+    print_speed(report, "Prompt", "prompt_ids", "prompt_tokens_per_s");
+    print_speed(report, "Decode", "ids", "decode_tokens_per_s");
+    cli_field("Ended", "%s",
               npk_equal(end, "stop")      ? "on a stop token"
               : npk_equal(end, "context") ? "with the context full"
                                           : "at the limit; -n sets it");
-    cli_field("ran", "from %s on the CPU: %s, %d thread%s",
+    cli_field("Ran", "from %s on the CPU: %s, %d thread%s",
               npk_json_get_string(report, "weights", ""), npk_json_get_string(report, "cpu", ""),
               (int)threads, threads == 1 ? "" : "s");
+    if (!npk_equal(npk_json_get_string(report, "weights", ""), "float"))
+        cli_step("Next", "npu-pack eval %s --against SOURCE",
+                 cli_argument(npk_json_get_string(report, "model", "")).text);
 }
 
 static npk_status run(cli *c)

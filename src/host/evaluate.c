@@ -83,7 +83,7 @@ static npk_status encode_with(trial *t, int side, const npk_passage *passage, np
                               npk_error *err)
 {
     npk_language language;
-    npk_status status = npk_language_open(&language, t->job, t->models[side], err);
+    npk_status status = npk_language_open(&language, t->job, t->models[side], passage, err);
     if (status == NPK_OK)
         status = npk_language_encode(&language, passage, tokens, err);
     if (side == PACKED)
@@ -105,7 +105,8 @@ static npk_status compare_tokenizers(trial *t, const npk_passage *passage, npk_e
     t->tokenizers_agree = same == theirs.count && same == t->tokens.count;
     npk_tokens_free(&theirs);
     if (status == NPK_ERR_INPUT)
-        npk_notice(t->job, "the tokenizers were not compared, as the source has none to use");
+        npk_notice(t->job,
+                   "the tokenizers were not compared: the source has none that can be used");
     else if (status != NPK_OK)
         return npk_fail(err, status, "%s", why.message);
     else if (!t->tokenizers_agree)
@@ -300,6 +301,7 @@ static npk_json *describe(const trial *t)
 {
     npk_json *report = npk_json_object();
     double count = (double)t->scored;
+    npk_json_put_string(report, "model", t->models[PACKED]->path);
     npk_json_put_int(report, "tokens", t->scored);
     npk_json_put(report, "perplexity", perplexity(t, PACKED));
     npk_json_put(report, "source_perplexity", perplexity(t, SOURCE));

@@ -30,7 +30,7 @@ typedef struct {
 static npk_status read_prompt(run *r, npk_error *err)
 {
     const npk_passage *prompt = &r->request->prompt;
-    NPK_TRY(npk_language_open(&r->language, r->job, r->model, err));
+    NPK_TRY(npk_language_open(&r->language, r->job, r->model, prompt, err));
     if (prompt->text && r->language.bos >= 0)
         NPK_TRY(npk_tokens_push(&r->tokens, (uint32_t)r->language.bos, err));
     NPK_TRY(npk_language_encode(&r->language, prompt, &r->tokens, err));
@@ -187,6 +187,7 @@ static npk_json *text_without_nuls(npk_text *text)
 static npk_json *describe(run *r)
 {
     npk_json *report = npk_json_object();
+    npk_json_put_string(report, "model", r->model->path);
     npk_json_put(report, "text", text_without_nuls(&r->text));
     npk_json_put(report, "prompt_ids", id_array(r->tokens.ids, r->prompt_count));
     npk_json_put(report, "ids",

@@ -80,13 +80,19 @@ static npk_status open_folder(npk_language *language, npk_error *err)
 }
 
 npk_status npk_language_open(npk_language *language, npk_job *job, const npk_model *model,
-                             npk_error *err)
+                             const npk_passage *passage, npk_error *err)
 {
     *language = (npk_language){.model = model, .bos = -1};
     NPK_TRY(add_stops(language, model->config, err));
-    if (model->gguf)
-        return open_gguf(language, job, err);
-    return model->dir ? open_folder(language, err) : NPK_OK;
+    npk_error why;
+    npk_status status = model->gguf  ? open_gguf(language, job, &why)
+                        : model->dir ? open_folder(language, &why)
+                                     : NPK_OK;
+    if (status == NPK_ERR_INPUT && !passage->text)
+        npk_notice(job, "going on without a tokenizer: %s", why.message);
+    else if (status != NPK_OK)
+        return npk_fail(err, status, "%s", why.message);
+    return NPK_OK;
 }
 
 void npk_language_close(npk_language *language)

@@ -20,9 +20,10 @@ typedef struct {
     npk_tokens stops;
 } npk_language;
 
-/* Call npk_language_close whatever this returns. */
+/* For a passage of ids, a tokenizer that cannot be used is only a notice. Call npk_language_close
+ * whatever this returns. */
 npk_status npk_language_open(npk_language *language, npk_job *job, const npk_model *model,
-                             npk_error *err);
+                             const npk_passage *passage, npk_error *err);
 void npk_language_close(npk_language *language);
 
 /* Appends the passage's tokens, without BOS. Each is known to be in the model's range. */

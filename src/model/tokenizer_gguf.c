@@ -134,9 +134,26 @@ static void put(sink *out, const char *text)
     npk_text_add(out->text, text, strlen(text));
 }
 
+/* Nearly every token needs no escape, and is then copied in one piece. */
+static void put_string(sink *out, const char *bytes, size_t length)
+{
+    for (size_t at = 0, size; at < length; at += size) {
+        uint8_t byte = (uint8_t)bytes[at];
+        size = byte < 0x80 ? byte >= ' ' && byte != '"' && byte != '\\'
+                           : npk_utf8_length(bytes + at, length - at);
+        if (!size) {
+            npk_text_quote(out->text, bytes, length);
+            return;
+        }
+    }
+    put(out, "\"");
+    npk_text_add(out->text, bytes, length);
+    put(out, "\"");
+}
+
 static void put_token(sink *out, int64_t id)
 {
-    npk_text_quote(out->text, out->vocab->tokens[id].text, out->vocab->tokens[id].length);
+    put_string(out, out->vocab->tokens[id].text, out->vocab->tokens[id].length);
 }
 
 /* With printf, the ids would take half the time of the whole file. */
@@ -175,7 +192,7 @@ static void put_byte_level_steps(sink *out)
     put(out, "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[");
     for (size_t i = 0; i < NPK_MAX_SPLIT_PATTERNS && rule->patterns[i]; i++) {
         put(out, "{\"type\":\"Split\",\"pattern\":{\"Regex\":");
-        npk_text_quote(out->text, rule->patterns[i], strlen(rule->patterns[i]));
+        put_string(out, rule->patterns[i], strlen(rule->patterns[i]));
         put(out, "},\"behavior\":\"Isolated\",\"invert\":false},");
     }
     put(out, BYTE_LEVEL "]},\n\"decoder\":" BYTE_LEVEL ",\n");
@@ -241,7 +258,7 @@ static npk_status put_stored_merges(sink *out, npk_error *err)
     const npk_gguf_string *merge;
     for (size_t i = 0; (merge = npk_gguf_string_at(out->vocab->merges, i)); i++) {
         put(out, i ? ",\n" : "\n");
-        npk_text_quote(out->text, merge->text, merge->length);
+        put_string(out, merge->text, merge->length);
         NPK_TRY(flush(out, FLUSH_BYTES, err));
     }
     return NPK_OK;
@@ -282,9 +299,9 @@ static void put_cuts(sink *out, const npk_index *index, const npk_gguf_string *w
     for (size_t i = 0; i < count; i++, *first = false) {
         size_t cut = out->vocab->tokens[cuts[i].id].length;
         put(out, *first ? "\n[" : ",\n[");
-        npk_text_quote(out->text, whole->text, cut);
+        put_string(out, whole->text, cut);
         put(out, ",");
-        npk_text_quote(out->text, whole->text + cut, whole->length - cut);
+        put_string(out, whole->text + cut, whole->length - cut);
         put(out, "]");
     }
 }

@@ -165,26 +165,21 @@ def metadata(spec: Spec) -> dict[str, Any]:
     return {f"{spec.arch}.{key}": value for key, value in (keys | spec.keys).items()} | tokenizer
 
 
-def save_blocks(path: Path, spec: Spec, keys: dict[str, Any], tensors: dict[str, Any]) -> Path:
-    """`tensors` holds a type and the encoded blocks for each name."""
+def save(
+    path: Path, spec: Spec, keys: dict[str, Any], *groups: tuple[Type, dict[str, Floats]]
+) -> Path:
     writer = gguf.GGUFWriter(path, spec.arch)
     for key, value in keys.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
         writer.add_key_value(key, value, kind or gguf.GGUFValueType.get_type(value))
-    for name, (kind, blocks) in tensors.items():
-        writer.add_tensor(name, blocks, raw_dtype=kind)
+    for kind, tensors in groups:
+        for name, values in tensors.items():
+            writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
-
-
-def save(
-    path: Path, spec: Spec, keys: dict[str, Any], *groups: tuple[Type, dict[str, Floats]]
-) -> Path:
-    blocks = {n: (kind, gguf.quantize(v, kind)) for kind, group in groups for n, v in group.items()}
-    return save_blocks(path, spec, keys, blocks)
 
 
 def fold_signs(matrices: dict[str, Floats]) -> dict[int, Floats]:

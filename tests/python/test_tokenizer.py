@@ -156,3 +156,4 @@ def test_model_settings(packed, models, name, settings):
 def test_refusals(packed, models, changes, words):
     install(packed, describe(models["bytes"], {}) | changes)
     assert words in refusal("run", packed, "-p", "a")
+    assert report("run", packed, "--tokens", 1, "-n", 0)["prompt_ids"] == [1]
