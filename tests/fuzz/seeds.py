@@ -133,7 +133,7 @@ def manifest() -> list[bytes]:
     digest = "0123456789abcdef"
     tensor = {"name": "w", "kind": "q4_1", "shape": [32, 256], "route": "repack", "error": 0.005}
     tensor |= {"source": "blk.0.w", "source_type": "Q4_1", "checksum": digest, "piece_bytes": 5120}
-    head = {"version": 1, "source": "m.gguf", "source_format": "gguf", "family": "qwen3"}
+    head = {"format_version": 1, "source": "m.gguf", "source_format": "gguf", "family": "qwen3"}
     head |= {"target": "flm", "encoding": "q4_1", "intermediate_size": 256, "clamped": 0}
     head |= {"header_checksum": digest, "files": ["model.q4nx"], "incomplete": ["a gap"]}
     return [files(head | {"fold": {"block": 256, "checksum": digest}, "tensors": [tensor]})]
