@@ -28,8 +28,8 @@ static void render(const npk_json *report)
         cli_field("Weights", "the scale was rounded to fp16, a relative error of %.3g",
                   npk_json_get_real(report, "scale_error", 0));
     if (!npk_equal(to, "f32"))
-        cli_field("Next", "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64 " ...",
-                  output, to, k, n);
+        cli_step("Next", "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64 " ...",
+                 cli_argument(output).text, to, k, n);
 }
 
 static npk_status run(cli *c)

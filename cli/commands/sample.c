@@ -13,7 +13,7 @@ static void render(const npk_json *report)
               npk_json_get_int(report, "layers", 0), npk_json_get_real(report, "weights", 0) / 1e6);
     cli_field("Weights", "%s, %s", npk_json_get_string(report, "type", ""),
               npk_json_get_bool(report, "folded", false) ? "Hadamard-folded" : "not folded");
-    cli_field("Next", "npu-pack import %s -o DIR", output);
+    cli_step("Next", "npu-pack import %s -o DIR", cli_argument(output).text);
 }
 
 static npk_status run(cli *c)

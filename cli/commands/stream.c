@@ -50,7 +50,8 @@ static void render(const npk_json *report)
     if (npk_json_get_bool(report, "dry_run", false))
         cli_field("Next", "the same without --dry-run");
     else
-        cli_field("Next", "npu-pack verify %s", npk_json_get_string(report, "directory", ""));
+        cli_step("Next", "npu-pack verify %s",
+                 cli_argument(npk_json_get_string(report, "directory", "")).text);
 }
 
 static npk_status run(cli *c)

@@ -82,9 +82,14 @@ static npk_status list_stems(npk_stream_set *set, const npk_image_index *index, 
     }
     npk_list files = {0};
     NPK_TRY(npk_image_stems(set->from, set->from_layout, set->arena, &files, err));
-    for (size_t i = 0; i < files.count; i++)
-        if (!npk_index_get(&index->by_stem, files.items[i]))
+    for (size_t i = 0; i < files.count; i++) {
+        /* Beside an index, a file that has neither an entry nor a side table is no image. */
+        npk_path ref;
+        NPK_TRY(npk_path_printf(&ref, err, "%s.ref", (const char *)files.items[i]));
+        if (!index->layout ||
+            (!npk_index_get(&index->by_stem, files.items[i]) && npk_dir_has(set->from, ref.text)))
             NPK_TRY(npk_list_push(stems, set->arena, files.items[i], err));
+    }
     if (!stems->count)
         return npk_refuse(err, "%s has no %s files; expected a folder of %s images", set->from,
                           set->from_layout->extension, set->from_layout->name);

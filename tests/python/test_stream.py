@@ -174,6 +174,7 @@ def test_a_wrong_version_in_the_config_is_found(model):
 
 def test_a_moved_directory_is_noticed_and_repaired(model):
     run("stream", model, "--layout", "t2s1")
+    (model / "t2s1" / "mine.t2s").touch()
     moved = model.rename(model.with_name("möved here"))
     assert "stale" in report("verify", moved)["notices"][0]
     assert not report("stream", moved)["written"]
