@@ -11,14 +11,9 @@
 enum {
     TILE_SCALES = 2 * NPK_T2_ROWS,
     HALF_BYTES = 32, /* the multipliers of 16 rows */
+    NOT_FINITE = 31, /* as an exponent field */
     RULE_A_SPAN = 4  /* 2047 * 2^4 is the most that int16 holds */
 };
-
-/* A scale is significand * 2^(field - 25), where a subnormal's exponent field counts as 1. */
-static int16_t field_of(uint16_t scale)
-{
-    return (int16_t)NPK_MAX(scale >> 10 & 31, 1);
-}
 
 /* Rule B: the largest e_ref that keeps every scale of the row whole. */
 static bool rule_b(const uint8_t *t2, uint32_t cols, uint32_t row, int16_t *e_ref)
@@ -27,35 +22,34 @@ static bool rule_b(const uint8_t *t2, uint32_t cols, uint32_t row, int16_t *e_re
     for (uint32_t group = 0; group < 2 * npk_t2_tiles(cols); group++) {
         uint16_t scale = npk_t2_scale(t2, row, group);
         uint64_t significand = (scale & 0x3FFu) | (scale & 0x7C00 ? 0x400u : 0);
-        bits |= significand << (field_of(scale) - 1);
+        bits |= significand << (npk_scale_exponent(scale) - 1);
     }
     int lowest = __builtin_ctzll(bits); /* not 0, or rule A would have held */
     *e_ref = (int16_t)(lowest - 24);
     return bits >> lowest <= INT16_MAX;
 }
 
-uint32_t npk_image_exponents(const uint8_t *t2, uint32_t cols, int16_t e_ref[NPK_T2_ROWS])
+static uint32_t exponents(const npk_image_ops *ops, const uint8_t *t2, uint32_t cols,
+                          int16_t e_ref[NPK_T2_ROWS])
 {
-    int16_t least[TILE_SCALES], most[TILE_SCALES] = {0};
-    for (size_t i = 0; i < TILE_SCALES; i++)
-        least[i] = INT16_MAX;
-    for (size_t at = NPK_T2_CODE_BYTES; at < npk_t2_band_bytes(cols); at += NPK_T2_TILE_BYTES) {
-        for (size_t i = 0; i < TILE_SCALES; i++) {
-            int16_t magnitude = (int16_t)(npk_load_u16(t2 + at + 2 * i) & 0x7FFF);
-            least[i] = (int16_t)NPK_MIN(least[i], magnitude);
-            most[i] = (int16_t)NPK_MAX(most[i], magnitude);
-        }
+    int16_t least[NPK_T2_ROWS], most[NPK_T2_ROWS];
+    ops->exponent_range(t2, npk_t2_tiles(cols), least, most);
+    int beyond_rule_a = 0;
+    for (size_t row = 0; row < NPK_T2_ROWS; row++) {
+        e_ref[row] = (int16_t)(least[row] - 25); /* rule A */
+        beyond_rule_a |= (most[row] == NOT_FINITE) | (most[row] - least[row] > RULE_A_SPAN);
     }
     uint32_t unfit = 0;
-    for (size_t row = 0; row < NPK_T2_ROWS; row++) {
-        int low = field_of((uint16_t)NPK_MIN(least[2 * row], least[2 * row + 1]));
-        int high = field_of((uint16_t)NPK_MAX(most[2 * row], most[2 * row + 1]));
-        e_ref[row] = (int16_t)(low - 25); /* rule A */
-        if (high == 31 ||
-            (high - low > RULE_A_SPAN && !rule_b(t2, cols, (uint32_t)row, &e_ref[row])))
+    for (uint32_t row = 0; beyond_rule_a && row < NPK_T2_ROWS; row++)
+        if (most[row] == NOT_FINITE ||
+            (most[row] - least[row] > RULE_A_SPAN && !rule_b(t2, cols, row, &e_ref[row])))
             unfit |= 1u << row;
-    }
     return unfit;
+}
+
+uint32_t npk_image_exponents(const uint8_t *t2, uint32_t cols, int16_t e_ref[NPK_T2_ROWS])
+{
+    return exponents(npk_image_ops_for(NPK_CPU_SCALAR), t2, cols, e_ref);
 }
 
 static npk_status refuse_range(const uint8_t *t2, uint32_t cols, uint32_t row, uint32_t label,
@@ -74,18 +68,25 @@ static npk_status refuse_range(const uint8_t *t2, uint32_t cols, uint32_t row, u
                       label, npk_f16_to_f32(least), npk_f16_to_f32(most));
 }
 
-/* Beyond these limits a product with any multiplier but 0 is no fp16 either way. */
 static float power_of_two(int exponent)
 {
-    uint32_t bits = (uint32_t)(NPK_MAX(-64, NPK_MIN(exponent, 64)) + 127) << 23;
+    uint32_t bits = (uint32_t)(exponent + 127) << 23;
     return npk_load_f32(&bits);
+}
+
+/* For any e_ref in a file. Beyond these limits no multiplier but 0 gives an fp16 either way. */
+static float unit_of(int e_ref)
+{
+    return power_of_two(NPK_MAX(-64, NPK_MIN(e_ref, 64)));
 }
 
 static void note_mode(const uint32_t sums[NPK_T2_ROWS], bool *mode_1)
 {
+    int needed = 0;
     for (size_t row = 0; row < NPK_T2_ROWS; row++)
-        if (sums[row] >= NPK_MODE_1_SUM)
-            *mode_1 = true;
+        needed |= sums[row] >= NPK_MODE_1_SUM;
+    if (needed)
+        *mode_1 = true;
 }
 
 /* The t2s order in which a layout's tiles are worked on. */
@@ -160,7 +161,7 @@ static npk_status refuse_scales(const npk_image_band *band, uint32_t k_tile, npk
         uint32_t row = i / 2, group = 2 * k_tile + i % 2;
         int multiplier = multiplier_at(band, row, group * NPK_T2_GROUP);
         int e_ref = npk_load_i16(band->e_ref + 2 * (size_t)row);
-        float d = (float)multiplier * power_of_two(e_ref);
+        float d = (float)multiplier * unit_of(e_ref);
         if (npk_f16_to_f32(npk_f32_to_f16(d)) != d)
             return npk_refuse(err,
                               "row %u, group %u has the scale %d * 2^%d, which is not exactly an "
@@ -185,12 +186,11 @@ static npk_status fetch_tile(npk_cpu cpu, const npk_image_band *band, uint32_t k
 
 /* False if there is a reserved code. */
 static bool encode_tiles(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
-                         const float *factors, uint32_t *sums)
+                         const float *factors, uint32_t *sums, bool uncached)
 {
     const npk_image_ops *ops = npk_image_ops_for(cpu);
     npk_layout_id order = order_of(to->layout);
     bool wide = to->layout->id == NPK_PB16I, sound = true;
-    bool uncached = to->uncached && ops->fence && (uintptr_t)to->tiles % 32 == 0;
     _Alignas(64) uint8_t narrow[NPK_T2_TILE_BYTES], staged[NPK_PB16I_TILE_BYTES];
     for (size_t k_tile = 0; k_tile < to->cols / NPK_T2_COLS; k_tile++, t2 += NPK_T2_TILE_BYTES) {
         uint8_t *tile = to->tiles + k_tile * to->stride;
@@ -208,16 +208,14 @@ static bool encode_tiles(npk_cpu cpu, const uint8_t *t2, const npk_image_band *t
         if (uncached)
             ops->stream_copy(tile, wide ? staged : narrow, to->layout->tile_bytes);
     }
-    if (uncached)
-        ops->fence();
     return sound;
 }
 
-npk_status npk_image_encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
-                                 bool *mode_1, npk_error *err)
+static npk_status encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
+                              bool uncached, bool *mode_1, npk_error *err)
 {
     int16_t e_ref[NPK_T2_ROWS];
-    uint32_t unfit = npk_image_exponents(t2, to->cols, e_ref);
+    uint32_t unfit = exponents(npk_image_ops_for(cpu), t2, to->cols, e_ref);
     if (unfit) {
         uint32_t row = (uint32_t)__builtin_ctz(unfit);
         return refuse_range(t2, to->cols, row, to->first_row + row, err);
@@ -228,10 +226,16 @@ npk_status npk_image_encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image
         factors[row] = power_of_two(-e_ref[row]);
 
     uint32_t sums[NPK_T2_ROWS] = {0};
-    bool sound = encode_tiles(cpu, t2, to, factors, sums);
+    bool sound = encode_tiles(cpu, t2, to, factors, sums, uncached);
     note_mode(sums, mode_1);
     return sound ? NPK_OK
                  : npk_t2_check_codes(cpu, t2, 0, NPK_T2_ROWS, to->cols, to->first_row, err);
+}
+
+npk_status npk_image_encode_band(npk_cpu cpu, const uint8_t *t2, const npk_image_band *to,
+                                 bool *mode_1, npk_error *err)
+{
+    return encode_band(cpu, t2, to, false, mode_1, err);
 }
 
 npk_status npk_image_decode_band(npk_cpu cpu, const npk_image_band *from, uint8_t *t2, bool *mode_1,
@@ -240,7 +244,7 @@ npk_status npk_image_decode_band(npk_cpu cpu, const npk_image_band *from, uint8_
     const npk_image_ops *ops = npk_image_ops_for(cpu);
     float factors[NPK_T2_ROWS];
     for (size_t row = 0; row < NPK_T2_ROWS; row++)
-        factors[row] = power_of_two(npk_load_i16(from->e_ref + 2 * row));
+        factors[row] = unit_of(npk_load_i16(from->e_ref + 2 * row));
     uint32_t sums[NPK_T2_ROWS] = {0};
     _Alignas(64) uint8_t spare[NPK_T2_TILE_BYTES];
     for (uint32_t k_tile = 0; k_tile < from->cols / NPK_T2_COLS; k_tile++) {
@@ -293,16 +297,30 @@ npk_status npk_image_recode_band(npk_cpu cpu, const npk_image_band *from, const 
     return NPK_OK;
 }
 
+npk_status npk_image_encode_core(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2,
+                                 uint32_t rows, uint32_t cols, uint32_t core, uint8_t *image,
+                                 uint8_t *ref, bool *mode_1, npk_error *err)
+{
+    const npk_image_ops *ops = npk_image_ops_for(cpu);
+    bool uncached = ops->fence && (uintptr_t)image % 32 == 0;
+    uint32_t count = rows / NPK_IMAGE_ROWS;
+    npk_status status = NPK_OK;
+    for (uint32_t band = core * count; status == NPK_OK && band < (core + 1) * count; band++) {
+        npk_image_band to = npk_image_band_of(layout, image, ref, rows, cols, band);
+        status = encode_band(cpu, t2 + band * npk_t2_band_bytes(cols), &to, uncached, mode_1, err);
+    }
+    if (uncached)
+        ops->fence();
+    return status;
+}
+
 npk_status npk_image_encode(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2, uint32_t rows,
                             uint32_t cols, uint8_t *image, uint8_t *ref, npk_error *err)
 {
     bool mode_1 = false;
     NPK_TRY(npk_image_check_shape(rows, cols, err));
-    for (uint32_t band = 0; band < rows / NPK_T2_ROWS; band++, t2 += npk_t2_band_bytes(cols)) {
-        npk_image_band to = npk_image_band_of(layout, image, ref, rows, cols, band);
-        to.uncached = true;
-        NPK_TRY(npk_image_encode_band(cpu, t2, &to, &mode_1, err));
-    }
+    for (uint32_t core = 0; core < NPK_IMAGE_CORES; core++)
+        NPK_TRY(npk_image_encode_core(cpu, layout, t2, rows, cols, core, image, ref, &mode_1, err));
     ref[npk_image_ref_bytes(rows) - 1] = mode_1;
     return NPK_OK;
 }

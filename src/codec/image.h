@@ -13,6 +13,7 @@
 enum {
     NPK_IMAGE_COLUMNS = 8,
     NPK_IMAGE_COLUMN_CORES = 4,
+    NPK_IMAGE_CORES = 32,
     NPK_IMAGE_ROWS = 1024, /* N is a multiple of this, and K of NPK_T2_COLS */
     NPK_IMAGE_MAX_ROWS = 1 << 24,
     NPK_IMAGE_MAX_COLS = 1 << 18,
@@ -89,7 +90,6 @@ typedef struct {
     uint8_t *e_ref; /* these rows' 64 bytes of the side table */
     uint32_t cols;
     uint32_t first_row; /* for messages */
-    bool uncached;      /* write past the cache, for an image that is not read again soon */
 } npk_image_band;
 
 /* Band `band` of a whole image in memory. */
@@ -110,7 +110,13 @@ npk_status npk_image_decode_band(npk_cpu cpu, const npk_image_band *from, uint8_
 npk_status npk_image_recode_band(npk_cpu cpu, const npk_image_band *from, const npk_image_band *to,
                                  bool *mode_1, npk_error *err);
 
-/* A whole t2 matrix in memory to its image and side table, on one thread. */
+/* One core's rows of a whole t2 matrix in memory, to their places in its image and side table.
+ * The tiles are written past the cache, since a whole image does not fit in it. */
+npk_status npk_image_encode_core(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2,
+                                 uint32_t rows, uint32_t cols, uint32_t core, uint8_t *image,
+                                 uint8_t *ref, bool *mode_1, npk_error *err);
+
+/* Every core's in turn, and the mode. */
 npk_status npk_image_encode(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2, uint32_t rows,
                             uint32_t cols, uint8_t *image, uint8_t *ref, npk_error *err);
 

@@ -9,6 +9,7 @@
  * pb16i has 16 x 2 blocks of 128 bytes: byte 8 * kk + nn / 2, nibble nn % 2. */
 #include <stdlib.h>
 
+#include "base/checked.h"
 #include "base/half.h"
 #include "codec/t2_ops.h"
 
@@ -151,6 +152,24 @@ static bool int4_to_v2(const uint8_t *int4, uint8_t *t2s)
     return !(both_bits & 0x55);
 }
 
+static void exponent_range(const uint8_t *t2, size_t tiles, int16_t *least, int16_t *most)
+{
+    int16_t low[2 * NPK_T2_ROWS], high[2 * NPK_T2_ROWS] = {0};
+    for (size_t i = 0; i < 2 * NPK_T2_ROWS; i++)
+        low[i] = INT16_MAX;
+    for (size_t tile = 0; tile < tiles; tile++, t2 += NPK_T2_TILE_BYTES) {
+        for (size_t i = 0; i < 2 * NPK_T2_ROWS; i++) {
+            int16_t magnitude = (int16_t)(npk_load_u16(t2 + NPK_T2_CODE_BYTES + 2 * i) & 0x7FFF);
+            low[i] = (int16_t)NPK_MIN(low[i], magnitude);
+            high[i] = (int16_t)NPK_MAX(high[i], magnitude);
+        }
+    }
+    for (size_t row = 0; row < NPK_T2_ROWS; row++) {
+        least[row] = npk_scale_exponent((uint16_t)NPK_MIN(low[2 * row], low[2 * row + 1]));
+        most[row] = npk_scale_exponent((uint16_t)NPK_MAX(high[2 * row], high[2 * row + 1]));
+    }
+}
+
 static size_t multiplier_offset(size_t row, size_t group)
 {
     return 2 * ((row / 16 * 2 + group) * 16 + row % 16);
@@ -188,6 +207,7 @@ const npk_image_ops *npk_image_ops_for(npk_cpu cpu)
         .t2s_to_t2 = {v1_to_t2, v2_to_t2},
         .t2s_to_int4 = {v1_to_int4, v2_to_int4},
         .int4_to_t2s2 = int4_to_v2,
+        .exponent_range = exponent_range,
         .to_multipliers = to_multipliers,
         .to_scales = to_scales,
     };

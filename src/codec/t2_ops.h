@@ -15,13 +15,22 @@ typedef struct {
 typedef void (*npk_row_decoder)(const uint8_t *source, uint32_t groups, uint8_t *band,
                                 uint32_t row);
 
-/* Each works on one tile. Codes and scales are handled apart, since only scales depend on the
+/* A scale is significand * 2^(exponent - 25), where a subnormal's exponent counts as 1. */
+static inline int16_t npk_scale_exponent(uint16_t scale)
+{
+    return (int16_t)(scale & 0x7C00 ? scale >> 10 & 31 : 1);
+}
+
+/* Most work on one tile. Codes and scales are handled apart, since only scales depend on the
  * rest of their row. Arrays of two are for t2s v1 and v2. */
 typedef struct {
     void (*t2_to_t2s[2])(const uint8_t *t2, uint8_t *t2s);
     void (*t2s_to_t2[2])(const uint8_t *t2s, uint8_t *t2);
     void (*t2s_to_int4[2])(const uint8_t *t2s, uint8_t *int4);
     bool (*int4_to_t2s2)(const uint8_t *int4, uint8_t *t2s); /* false if a code is not ternary */
+
+    /* The least and the most npk_scale_exponent in each row of a band of t2 tiles. */
+    void (*exponent_range)(const uint8_t *t2, size_t tiles, int16_t *least, int16_t *most);
 
     /* t2's 64 scales to t2s's 64 multipliers and back: a product with factors[row], which is a
      * power of two. Both add each |multiplier| to sums[row]. The way back may be inexact. */

@@ -131,17 +131,14 @@ static npk_status copy_part(void *context, size_t part, int worker, npk_error *e
     return NPK_OK;
 }
 
-static npk_status convert_band(void *context, size_t band, int worker, npk_error *err)
+static npk_status convert_core(void *context, size_t core, int worker, npk_error *err)
 {
     (void)worker;
     const task *t = context;
     const bench *b = t->b;
-    uint32_t rows = b->request.rows, cols = b->request.cols;
-    npk_image_band to =
-        npk_image_band_of(t->layout, b->written, b->written_ref, rows, cols, (uint32_t)band);
-    to.uncached = true;
     bool mode_1 = false;
-    return npk_image_encode_band(b->job->cpu, t->source + band * npk_t2_band_bytes(cols), &to,
+    return npk_image_encode_core(b->job->cpu, t->layout, t->source, b->request.rows,
+                                 b->request.cols, (uint32_t)core, b->written, b->written_ref,
                                  &mode_1, err);
 }
 
@@ -149,8 +146,8 @@ static npk_status run_in_memory(const npk_trial *trial, npk_error *err)
 {
     task *t = trial->context;
     t->source = take_copies(t->b, t->b->bytes);
-    t->parts = t->layout ? t->b->request.rows / NPK_T2_ROWS : (size_t)trial->threads;
-    npk_work_fn work = t->layout ? convert_band : t->streams ? read_part : copy_part;
+    t->parts = t->layout ? NPK_IMAGE_CORES : (size_t)trial->threads;
+    npk_work_fn work = t->layout ? convert_core : t->streams ? read_part : copy_part;
     return npk_parallel_for(trial->threads, t->parts, work, t, err);
 }
 

@@ -121,6 +121,18 @@ CHECKASM(image_codes)
     checkasm_same(c, want, got, NPK_T2_CODE_BYTES);
 }
 
+CHECKASM(image_exponent_range)
+{
+    for (size_t tiles = 1; tiles <= 9; tiles++) {
+        checkasm_case(c, "%zu tiles", tiles);
+        const uint8_t *band = checkasm_random(c, tiles * NPK_T2_TILE_BYTES);
+        int16_t want[2][NPK_T2_ROWS], got[2][NPK_T2_ROWS];
+        npk_image_ops_for(NPK_CPU_SCALAR)->exponent_range(band, tiles, want[0], want[1]);
+        npk_image_ops_for(c->cpu)->exponent_range(band, tiles, got[0], got[1]);
+        checkasm_same(c, want, got, sizeof want);
+    }
+}
+
 /* A multiplier of up to 12 bits, sign included, is exact as an fp16 and can go back again. */
 CHECKASM(image_scales)
 {

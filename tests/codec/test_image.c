@@ -20,7 +20,7 @@ static void strip_init(strip *s, npk_layout_id id, uint32_t cols)
 {
     const npk_layout *layout = &npk_layouts[id];
     npk_t2_fill_padding(s->t2, COLS);
-    s->image = (npk_image_band){layout, s->tiles, layout->tile_bytes, s->e_ref, cols, 64, false};
+    s->image = (npk_image_band){layout, s->tiles, layout->tile_bytes, s->e_ref, cols, 64};
     s->mode_1 = false;
 }
 

@@ -274,6 +274,37 @@ static bool int4_to_v2(const uint8_t *int4, uint8_t *t2s)
     return _mm256_testz_si256(both_bits, _mm256_set1_epi8(0x55));
 }
 
+/* Of 16 rows, from the exponent fields that stand in the upper half of each of their words. */
+INLINE void put_exponents(int16_t *to, __m256i first, __m256i second)
+{
+    __m256i rows = _mm256_packs_epi32(_mm256_srli_epi32(first, 26), _mm256_srli_epi32(second, 26));
+    rows = _mm256_max_epi16(rows, _mm256_set1_epi16(1));
+    store((uint8_t *)to, _mm256_permute4x64_epi64(rows, 0xD8));
+}
+
+static void exponent_range(const uint8_t *t2, size_t tiles, int16_t *least, int16_t *most)
+{
+    const __m256i field = _mm256_set1_epi16(0x7C00);
+    __m256i low[4] = {field, field, field, field}, high[4] = {0};
+    for (size_t tile = 0; tile < tiles; tile++, t2 += NPK_T2_TILE_BYTES) {
+        UNROLLED
+        for (size_t i = 0; i < 4; i++) {
+            __m256i fields = _mm256_and_si256(load(t2 + NPK_T2_CODE_BYTES + 32 * i), field);
+            low[i] = _mm256_min_epi16(low[i], fields);
+            high[i] = _mm256_max_epi16(high[i], fields);
+        }
+    }
+    UNROLLED
+    for (size_t i = 0; i < 4; i++) {
+        low[i] = _mm256_min_epi16(low[i], _mm256_slli_epi32(low[i], 16));
+        high[i] = _mm256_max_epi16(high[i], _mm256_slli_epi32(high[i], 16));
+    }
+    put_exponents(least, low[0], low[1]);
+    put_exponents(least + 16, low[2], low[3]);
+    put_exponents(most, high[0], high[1]);
+    put_exponents(most + 16, high[2], high[3]);
+}
+
 INLINE void add_magnitudes(uint32_t *sums, __m256i first, __m256i second)
 {
     __m256i both = _mm256_add_epi32(_mm256_abs_epi32(first), _mm256_abs_epi32(second));
@@ -346,6 +377,7 @@ const npk_image_ops npk_image_ops_avx2 = {
     .t2s_to_t2 = {v1_to_t2, v2_to_t2},
     .t2s_to_int4 = {v1_to_int4, v2_to_int4},
     .int4_to_t2s2 = int4_to_v2,
+    .exponent_range = exponent_range,
     .to_multipliers = to_multipliers,
     .to_scales = to_scales,
     .stream_t2s2 = stream_v2,
