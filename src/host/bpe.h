@@ -12,8 +12,8 @@ typedef struct {
 
 typedef struct npk_bpe npk_bpe;
 
-/* *bpe lives in `arena`, and keeps nothing of the outline. */
-npk_status npk_bpe_read(npk_bpe **bpe, const npk_tokenizer_outline *outline, const char *origin,
+/* *out lives in `arena`, and keeps nothing of the outline. */
+npk_status npk_bpe_read(npk_bpe **out, const npk_tokenizer_outline *outline, const char *origin,
                         npk_arena *arena, npk_error *err);
 
 /* Appends the ids of `word`, which is UTF-8. */

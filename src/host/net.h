@@ -18,10 +18,10 @@ npk_status npk_net_check(const npk_model *model, npk_error *err);
 uint32_t npk_net_context(const npk_model *model);
 
 /* Keeps a cache for `positions` tokens. A Q4NX model's packed bytes are multiplied in place, unless
- * `in_float`; any other model's weights are decoded as they are needed. *net lives in `arena`, and
+ * `in_float`; any other model's weights are decoded as they are needed. *out lives in `arena`, and
  * borrows `job` and `model`. */
 npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions, bool in_float,
-                        npk_arena *arena, npk_net **net, npk_error *err);
+                        npk_arena *arena, npk_net **out, npk_error *err);
 
 /* What is multiplied: "float", "chunks", "t2", or an image layout. */
 const char *npk_net_weights(const npk_net *net);
@@ -33,7 +33,7 @@ void npk_net_reset(npk_net *net);
  * in turn. */
 npk_status npk_net_feed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err);
 npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err);
-npk_status npk_net_layer(npk_net *net, uint32_t layer, npk_error *err);
+npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err);
 
 /* The bytes that feeding this many tokens adds to the job's progress: each layer's output. */
 uint64_t npk_net_progress(const npk_model *model, size_t tokens);

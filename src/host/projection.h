@@ -17,7 +17,7 @@ npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_floa
 const char *npk_projector_weights(const npk_projector *projector); /* as npk_net_weights */
 
 npk_status npk_projection_open(npk_projector *projector, const npk_tensor *const *matrices,
-                               size_t count, npk_projection **projection, npk_error *err);
+                               size_t count, npk_projection **out, npk_error *err);
 
 /* The floats that one token's outputs take: the matrices' rows, and any padding between them. */
 size_t npk_projection_width(const npk_projection *projection);
