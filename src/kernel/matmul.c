@@ -98,7 +98,7 @@ typedef struct {
 static bool looks_up(const product *p, size_t rows, size_t bands)
 {
     return p->cpu == NPK_CPU_AVX2 && p->weights->tiling != NPK_TILING_PB16I &&
-           p->weights->cols <= NPK_LOOKUP_MAX_COLS && rows * bands >= 10 * bands + 32;
+           p->weights->cols <= NPK_LOOKUP_MAX_COLS && rows * bands >= 9 * bands + 32;
 }
 
 /* Runs start on a multiple of NPK_STREAMS, so that a panel's streams are equally long. */

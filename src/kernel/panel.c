@@ -13,6 +13,16 @@ static double power_of_two(int exponent)
     return power;
 }
 
+/* A cast that vectorises without AVX-512: sums stay below 2^44, so they fit the fraction of
+ * 1.5 * 2^52. */
+static double exact_double(int64_t sum)
+{
+    int64_t bits = sum + 0x4338000000000000;
+    double shifted;
+    memcpy(&shifted, &bits, sizeof shifted);
+    return shifted - 0x1.8p52;
+}
+
 static float sum_unfit_row(const uint8_t *band, uint32_t row, const int8_t *a, uint32_t cols)
 {
     float y = 0;
@@ -38,7 +48,7 @@ static void emit_scaled(const npk_panel *panel, npk_tile_band band, const int64_
     for (size_t m = 0; m < panel->rows; m++, sums += NPK_T2_ROWS) {
         float *y = panel->y + m * panel->out_stride + band.row, scale = panel->scales[m];
         for (uint32_t n = 0; n < count; n++)
-            y[n] = (float)((double)sums[n] * units[n]) * scale;
+            y[n] = (float)(exact_double(sums[n]) * units[n]) * scale;
         for (uint32_t n = 0; weights->unfit_rows && n < count; n++)
             if (*npk_weights_to_ms(weights, band.row + n) == 0)
                 y[n] = sum_unfit_row(band.tiles, n, panel->a + m * weights->cols, weights->cols) *
@@ -138,6 +148,9 @@ void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
         for (size_t m = 0; m < rows; m++, to += kernel->prepared_bytes)
             kernel->prepare(panel->a + m * cols + k, to);
     take_turns(panel, kernel, prepared, sums);
-    for (size_t band = 0; band < panel->band_count; band++)
-        npk_panel_emit(panel, band, sums + band * rows * NPK_T2_ROWS);
+    for (size_t band = 0; band < panel->band_count; band++, sums += rows * NPK_T2_ROWS) {
+        for (size_t m = 0; kernel->finish && m < rows; m++)
+            kernel->finish(sums + m * NPK_T2_ROWS);
+        npk_panel_emit(panel, band, sums);
+    }
 }

@@ -126,10 +126,10 @@ static void copy_activations(const int8_t *a, void *prepared)
 const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling)
 {
     static const npk_tile_kernel plain[NPK_TILINGS] = {
-        [NPK_TILING_T2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2},
-        [NPK_TILING_PB16I] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_pb16i},
-        [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1},
-        [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2},
+        [NPK_TILING_T2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2, NULL},
+        [NPK_TILING_PB16I] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_pb16i, NULL},
+        [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1, NULL},
+        [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2, NULL},
     };
 #ifdef NPK_X86
     if (cpu >= NPK_CPU_AVX512)

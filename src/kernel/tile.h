@@ -10,7 +10,7 @@ typedef struct {
     const uint8_t *tile;
     const float *to_ms;      /* t2: the factors of its 64 scales */
     const uint8_t *prepared; /* this tile's activations, row after row */
-    int64_t *sums;           /* [rows][32], added to */
+    int64_t *sums;           /* [rows][32], added to; they start as zero bytes */
 
     /* Each starts 1 / NPK_STREAMS of a tile that is needed soon, to prefetch along the way. */
     const uint8_t *ahead[NPK_STREAMS];
@@ -21,6 +21,9 @@ typedef struct {
     size_t most_rows; /* `multiply` takes any power of two up to this */
     void (*prepare)(const int8_t *a, void *prepared); /* 256 activations of one row */
     void (*multiply)(const npk_tile_step *step, size_t rows);
+
+    /* NULL, or turns one row's 32 sums from a form of the kernel's own into int64. */
+    void (*finish)(int64_t *sums);
 } npk_tile_kernel;
 
 const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling);

@@ -8,8 +8,8 @@
 
 /* A trial's allowance for each round. A slower one sits rounds out, but never more than this many.
  */
-#define TURN_SECONDS 0.015
-enum { MOST_ROUNDS_OUT = 6 };
+#define TURN_SECONDS 0.004
+enum { MOST_ROUNDS_OUT = 12 };
 
 npk_status npk_trials_add(npk_trials *trials, const npk_trial *trial, npk_error *err)
 {

@@ -76,7 +76,7 @@ CHECKASM(matmul_every_m)
             npk_weights weights = make_weights(c, formats[f], NPK_IMAGE_ROWS, COLS, how);
             const int8_t *a = make_activations(c, MOST, COLS, how);
             const int64_t *want = sums_at(c, NPK_CPU_SCALAR, 1, &weights, a, MOST);
-            for (size_t m = 1; m <= MOST; m += how == RANDOM || m > 14 ? 1 : 14) {
+            for (size_t m = 1; m <= MOST; m++) {
                 const int8_t *first = checkasm_copy(c, a, m * COLS);
                 const int64_t *got = sums_at(c, c->cpu, 1, &weights, first, m);
                 checkasm_same(c, want, got, m * weights.rows * sizeof *got);
@@ -115,4 +115,5 @@ CHECKASM(matmul_long_rows)
     for (uint32_t tiles = 255; c->cpu == NPK_CPU_AVX2 && tiles <= 257; tiles += 2)
         compare_shape(c, "t2", 256, tiles * NPK_T2_COLS, 16, LOWEST);
     compare_shape(c, "t2", 32, NPK_IMAGE_MAX_COLS, 2, HIGHEST);
+    compare_shape(c, "pb16i", NPK_IMAGE_ROWS, 4096, 2, LOWEST);
 }

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #include "base/bytes.h"
+#include "base/checked.h"
 #include "kernel/tile.h"
 
 /* The kernels are written for any number of rows and compiled for a few. Arrays of vectors turn
@@ -30,7 +31,7 @@
         else if (rows == 2 || (most_rows) == 2)                                                    \
             tile(step, 2, tiling);                                                                 \
         else if (rows == 4 || (most_rows) == 4)                                                    \
-            tile(step, 4, tiling);                                                                 \
+            tile(step, NPK_MIN(4, most_rows), tiling);                                             \
         else                                                                                       \
             tile(step, most_rows, tiling);                                                         \
     }
@@ -53,6 +54,12 @@ NPK_INLINE void store(void *to, __m256i value)
     _mm256_storeu_si256(to, value);
 }
 
+NPK_INLINE void store_halves(void *low, void *high, __m256i value)
+{
+    _mm_storeu_si128(low, _mm256_castsi256_si128(value));
+    _mm_storeu_si128(high, _mm256_extracti128_si256(value, 1));
+}
+
 /* Keeps the instruction that makes `value` where it is written. Compilers otherwise gather a
  * chain of adds into a tree and spill its leaves, or put an instruction right behind the slow one
  * that it waits for. */
@@ -71,6 +78,14 @@ NPK_INLINE __m256i add_in_order(__m256i sum, __m256i term)
 NPK_INLINE __m256i cross_halves(__m256i value)
 {
     return _mm256_permute4x64_epi64(value, 0xD8);
+}
+
+/* The upper int32 of sums, from their lower ones and from `coarse`, a count of units of 2^shift
+ * that falls short of a sum by less than 2^32. */
+NPK_INLINE __m256i upper_words(__m256i low, __m256i coarse, int shift)
+{
+    __m256i rest = _mm256_sub_epi32(low, _mm256_slli_epi32(coarse, shift));
+    return _mm256_srai_epi32(_mm256_add_epi32(coarse, _mm256_srli_epi32(rest, shift)), 32 - shift);
 }
 
 NPK_INLINE void fetch_ahead(const npk_tile_step *step, size_t line)

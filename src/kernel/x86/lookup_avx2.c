@@ -286,18 +286,30 @@ NPK_INLINE void run_passes(const npk_panel *panel, workings *w, size_t ahead, bo
     }
 }
 
+/* The upper int32 of the sums whose lower ones are of->low[i]. */
+NPK_INLINE __m256i upper_of(const total *of, size_t i)
+{
+    __m256i twice = i ? _mm256_unpackhi_epi16(of->coarse, of->coarse)
+                      : _mm256_unpacklo_epi16(of->coarse, of->coarse);
+    return upper_words(of->low[i], _mm256_srai_epi32(twice, 16), COARSE_SHIFT);
+}
+
 static void emit_band(const npk_panel *panel, size_t band, const total *totals)
 {
     int64_t sums[NPK_PANEL_ROWS][NPK_T2_ROWS];
-    for (size_t n = 0; n < NPK_T2_ROWS; n++) {
-        uint32_t low[16];
-        int16_t coarse[16];
-        store(low, _mm256_permute2x128_si256(totals[n].low[0], totals[n].low[1], 0x20));
-        store(low + 8, _mm256_permute2x128_si256(totals[n].low[0], totals[n].low[1], 0x31));
-        store(coarse, totals[n].coarse);
-        for (size_t m = 0; m < NPK_PANEL_ROWS; m++) {
-            int64_t least = coarse[m] * ((int64_t)1 << COARSE_SHIFT);
-            sums[m][n] = least + (low[m] - (uint32_t)least);
+    for (size_t n = 0; n < NPK_T2_ROWS; n += 2) {
+        NPK_UNROLL
+        for (size_t m = 0; m < 8; m += 2) { /* m and m + 1, with m + 8 and m + 9 in the high half */
+            __m256i whole[2];
+            NPK_UNROLL
+            for (size_t i = 0; i < 2; i++) {
+                __m256i low = totals[n + i].low[m / 4], high = upper_of(&totals[n + i], m / 4);
+                whole[i] =
+                    m % 4 ? _mm256_unpackhi_epi32(low, high) : _mm256_unpacklo_epi32(low, high);
+            }
+            store_halves(&sums[m][n], &sums[m + 8][n], _mm256_unpacklo_epi64(whole[0], whole[1]));
+            store_halves(&sums[m + 1][n], &sums[m + 9][n],
+                         _mm256_unpackhi_epi64(whole[0], whole[1]));
         }
     }
     npk_panel_emit(panel, band, sums[0]);

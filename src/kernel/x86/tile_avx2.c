@@ -11,7 +11,7 @@
 #include "kernel/tile.h"
 #include "kernel/x86/common.h"
 
-enum { MAX_ROWS = 4 };
+enum { MAX_ROWS = 4, PB16I_ROWS = 2 };
 
 /* A tile's worth of one activation row. */
 typedef struct {
@@ -127,14 +127,19 @@ NPK_INLINE __m256i fold_halves(__m256i low, __m256i high)
                         _mm256_permute2x128_si256(low, high, 0x21));
 }
 
+/* Until they are finished, a band's 32 sums are kept narrow: their low 32 bits, and a count of
+ * units of 2^16 that errs by less than 1 a step. */
+typedef struct {
+    __m256i low, coarse;
+} narrow_sums;
+
 /* Scales the biased sums of two groups, paired in each int32, and adds them to all 32 `sums`.
  * pb16i's go through negated, as they reach +32768 and their product with ms +2^31. */
-NPK_INLINE void settle(__m256i pairs[4], const __m256i ms[4], const int16_t *offsets, int64_t *sums,
+NPK_INLINE void settle(__m256i pairs[4], const __m256i ms[4], const int16_t *offsets, void *sums,
                        npk_tiling tiling)
 {
-    const __m256i zero = _mm256_setzero_si256(),
-                  bias = _mm256_set1_epi32((int)npk_load_u32(offsets));
-    bool negated = tiling == NPK_TILING_PB16I, t2 = tiling == NPK_TILING_T2;
+    const __m256i bias = _mm256_set1_epi32((int)npk_load_u32(offsets));
+    bool negated = tiling == NPK_TILING_PB16I;
     NPK_UNROLL
     for (size_t i = 0; i < 4; i++) {
         __m256i exact =
@@ -142,15 +147,40 @@ NPK_INLINE void settle(__m256i pairs[4], const __m256i ms[4], const int16_t *off
         pairs[i] = in_order(_mm256_madd_epi16(exact, ms[i]));
     }
     NPK_UNROLL
-    for (size_t i = 0; !t2 && i < 4; i++)
-        pairs[i] = in_order(cross_halves(negated ? _mm256_sub_epi32(zero, pairs[i]) : pairs[i]));
-    NPK_UNROLL
     for (size_t i = 0; i < 4; i++) {
-        int64_t *low = sums + (t2 ? 8 * i : i / 2 * 16 + i % 2 * 4), *high = low + (t2 ? 4 : 8);
-        __m256i signs = _mm256_cmpgt_epi32(zero, pairs[i]);
-        store(low, _mm256_add_epi64(load(low), _mm256_unpacklo_epi32(pairs[i], signs)));
-        store(high, _mm256_add_epi64(load(high), _mm256_unpackhi_epi32(pairs[i], signs)));
+        narrow_sums *to = (narrow_sums *)sums + i;
+        __m256i scaled = negated ? _mm256_sub_epi32(_mm256_setzero_si256(), pairs[i]) : pairs[i];
+        store(&to->low, _mm256_add_epi32(load(&to->low), scaled));
+        store(&to->coarse, _mm256_add_epi32(load(&to->coarse), _mm256_srai_epi32(scaled, 16)));
     }
+}
+
+/* Vector i of t2 has the n of t2_multipliers from 8 i. An image's have n + 0 to 3 and n + 8 to 11,
+ * from n = 0, 4, 16 and 20. */
+NPK_INLINE void widen(int64_t *sums, bool t2)
+{
+    narrow_sums narrow[4];
+    memcpy(narrow, sums, sizeof narrow);
+    for (size_t i = 0; i < 4; i++) {
+        __m256i low = narrow[i].low, high = upper_words(low, narrow[i].coarse, 16);
+        if (!t2) {
+            low = cross_halves(low);
+            high = cross_halves(high);
+        }
+        int64_t *first = sums + (t2 ? 8 * i : i / 2 * 16 + i % 2 * 4);
+        store(first, _mm256_unpacklo_epi32(low, high));
+        store(first + (t2 ? 4 : 8), _mm256_unpackhi_epi32(low, high));
+    }
+}
+
+static void finish_t2(int64_t *sums)
+{
+    widen(sums, true);
+}
+
+static void finish_image(int64_t *sums)
+{
+    widen(sums, false);
 }
 
 /* One group's sums for 16 n of an image, with half of its k in each half of the vectors. */
@@ -259,43 +289,50 @@ NPK_INLINE void t2s_tile(const npk_tile_step *step, size_t rows, npk_tiling tili
                      step->sums + NPK_T2_ROWS * r, tiling);
 }
 
-/* 32 k of 16 n. Flipping a nibble's top bit gives code + 8. */
-NPK_INLINE void pb16i_group(const npk_tile_step *step, size_t rows, size_t g, size_t nb,
-                            group_sums out[][16])
+/* 32 k of all 32 n. Flipping a nibble's top bit gives code + 8. */
+NPK_INLINE void pb16i_group(const npk_tile_step *step, size_t rows, size_t g, group_sums out[][4])
 {
     const __m256i nibble = _mm256_set1_epi8(0x0F), top_bits = _mm256_set1_epi8((char)0x88);
-    __m256i even[MAX_ROWS] = {0}, odd[MAX_ROWS] = {0};
+    group_sums sum[PB16I_ROWS][2] = {0};
     NPK_UNROLL
     for (size_t i = 0; i < 8; i++) {
-        if (i % 2 == 0)
-            __builtin_prefetch(step->ahead[i / 2] + 64 * (2 * g + nb));
-        const uint8_t *codes = step->tile + 512 * g + 256 * (i / 4) + 128 * nb + 32 * (i % 4);
-        __m256i bytes = _mm256_xor_si256(load_k_pairs(codes, NPK_TILING_PB16I), top_bits);
-        __m256i low = _mm256_and_si256(bytes, nibble);
-        __m256i high = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), nibble);
+        __builtin_prefetch(step->ahead[i % 4] + 64 * (g / 4 + 2 * g + i / 4));
+        __m256i a[PB16I_ROWS];
         NPK_UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            __m256i a = row_of(step, r, NPK_TILING_PB16I)->vectors[8 * g + i];
-            even[r] = multiply_add(even[r], low, a);
-            odd[r] = multiply_add(odd[r], high, a);
+        for (size_t r = 0; r < rows; r++)
+            a[r] = in_order(row_of(step, r, NPK_TILING_PB16I)->vectors[8 * g + i]);
+        NPK_UNROLL
+        for (size_t nb = 0; nb < 2; nb++) {
+            const uint8_t *codes = step->tile + 512 * g + 256 * (i / 4) + 128 * nb + 32 * (i % 4);
+            __m256i bytes = _mm256_xor_si256(load_k_pairs(codes, NPK_TILING_PB16I), top_bits);
+            __m256i low = _mm256_and_si256(bytes, nibble);
+            __m256i high = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), nibble);
+            NPK_UNROLL
+            for (size_t r = 0; r < rows; r++) {
+                sum[r][nb].first = multiply_add(sum[r][nb].first, low, a[r]);
+                sum[r][nb].second = multiply_add(sum[r][nb].second, high, a[r]);
+            }
         }
     }
     NPK_UNROLL
-    for (size_t r = 0; r < rows; r++)
-        out[r][g / 2 * 4 + 2 * nb + g % 2] = (group_sums){even[r], odd[r]};
+    for (size_t r = 0; r < rows; r++) {
+        out[r][g % 2] = sum[r][0];
+        out[r][2 + g % 2] = sum[r][1];
+    }
 }
 
+/* Memory sets the pace here, so the two phases alternate often and prefetches never pause long. */
 NPK_INLINE void pb16i_tile(const npk_tile_step *step, size_t rows, npk_tiling tiling)
 {
-    group_sums groups[MAX_ROWS][16];
     NPK_LOOP
-    for (size_t i = 0; i < 16; i++)
-        pb16i_group(step, rows, i / 2, i % 2, groups);
     for (size_t g = 0; g < 8; g += 2) {
-        if (g % 4 == 0)
-            fetch_ahead(step, 16 + g / 4);
+        group_sums groups[PB16I_ROWS][4];
+        pb16i_group(step, rows, g, groups);
+        pb16i_group(step, rows, g + 1, groups);
+        if (g % 4)
+            fetch_ahead(step, g / 4 * 9 + 8);
         for (size_t r = 0; r < rows; r++)
-            settle_image(groups[r] + 2 * g, step->tile + NPK_PB16I_CODE_BYTES + 32 * g,
+            settle_image(groups[r], step->tile + NPK_PB16I_CODE_BYTES + 32 * g,
                          row_of(step, r, tiling)->offsets + g, step->sums + NPK_T2_ROWS * r,
                          tiling);
     }
@@ -359,13 +396,13 @@ NPK_INLINE void t2_tile(const npk_tile_step *step, size_t rows, npk_tiling tilin
 }
 
 NPK_DEFINE_MULTIPLY(multiply_t2, t2_tile, NPK_TILING_T2, MAX_ROWS)
-NPK_DEFINE_MULTIPLY(multiply_pb16i, pb16i_tile, NPK_TILING_PB16I, MAX_ROWS)
+NPK_DEFINE_MULTIPLY(multiply_pb16i, pb16i_tile, NPK_TILING_PB16I, PB16I_ROWS)
 NPK_DEFINE_MULTIPLY(multiply_t2s1, t2s_tile, NPK_TILING_T2S1, 2)
 NPK_DEFINE_MULTIPLY(multiply_t2s2, t2s_tile, NPK_TILING_T2S2, MAX_ROWS)
 
 const npk_tile_kernel npk_tile_kernels_avx2[] = {
-    [NPK_TILING_T2] = {T2_PREPARED, MAX_ROWS, prepare_t2, multiply_t2},
-    [NPK_TILING_PB16I] = {PAIRS_PREPARED, MAX_ROWS, prepare_pb16i, multiply_pb16i},
-    [NPK_TILING_T2S1] = {T2S1_PREPARED, 2, prepare_t2s1, multiply_t2s1},
-    [NPK_TILING_T2S2] = {PAIRS_PREPARED, MAX_ROWS, prepare_t2s2, multiply_t2s2},
+    [NPK_TILING_T2] = {T2_PREPARED, MAX_ROWS, prepare_t2, multiply_t2, finish_t2},
+    [NPK_TILING_PB16I] = {PAIRS_PREPARED, PB16I_ROWS, prepare_pb16i, multiply_pb16i, finish_image},
+    [NPK_TILING_T2S1] = {T2S1_PREPARED, 2, prepare_t2s1, multiply_t2s1, finish_image},
+    [NPK_TILING_T2S2] = {PAIRS_PREPARED, MAX_ROWS, prepare_t2s2, multiply_t2s2, finish_image},
 };

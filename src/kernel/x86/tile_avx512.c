@@ -225,8 +225,8 @@ NPK_DEFINE_MULTIPLY(multiply_t2s1, multiply_tile, NPK_TILING_T2S1, MAX_ROWS)
 NPK_DEFINE_MULTIPLY(multiply_t2s2, multiply_tile, NPK_TILING_T2S2, MAX_ROWS)
 
 const npk_tile_kernel npk_tile_kernels_avx512[] = {
-    [NPK_TILING_T2] = {sizeof(prepared), MAX_ROWS, prepare_t2, multiply_t2},
-    [NPK_TILING_PB16I] = {sizeof(prepared), MAX_ROWS, prepare_pb16i, multiply_pb16i},
-    [NPK_TILING_T2S1] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s1},
-    [NPK_TILING_T2S2] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s2},
+    [NPK_TILING_T2] = {sizeof(prepared), MAX_ROWS, prepare_t2, multiply_t2, NULL},
+    [NPK_TILING_PB16I] = {sizeof(prepared), MAX_ROWS, prepare_pb16i, multiply_pb16i, NULL},
+    [NPK_TILING_T2S1] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s1, NULL},
+    [NPK_TILING_T2S2] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s2, NULL},
 };

@@ -1,0 +1,78 @@
+"""The ternary matmul beside the machine's read ceiling and any ggml builds.
+
+    GGML=/path/libggml.so:/other/libggml.so python bench/matmul.py [--seconds S]
+
+The figures are kept in matmul.json beside the program, for matmul_chart.py.
+"""
+
+import argparse
+import json
+import os
+from typing import Any
+
+from timing import PROGRAM, execute, judge
+
+OURS = ("t2s2", "t2")
+
+# A peer's type, M, and how many times as fast ours should be.
+PEER_TARGETS = (
+    ("IQ2_BN_R4", 1, 1.55),
+    ("IQ2_BN_R4", 16, 1.6),
+    ("IQ2_BN_R4", 128, 1.6),
+    ("TQ2_0", 16, 2.5),
+)
+
+
+def find(report: Any, fmt: str | None, m: int | None, threads: int = 1) -> Any:
+    """A row of the results, or None. No format and no M is the read ceiling."""
+    for row in report["results"]:
+        timed = row["name"] in ("matmul", "peer", "read")
+        if timed and (row["format"], row["m"], row["threads"]) == (fmt, m, threads):
+            return row
+    return None
+
+
+def print_times(report: Any) -> None:
+    rows = [row for row in report["results"] if row["m"]]
+    columns = sorted({(row["threads"], row["m"]) for row in rows})
+    print(f"Median ms for M rows / threads; K = {report['k']}, N = {report['n']}, {report['cpu']}")
+    print(f"{'':14}" + "".join(f"{f'{m} / {threads}':>10}" for threads, m in columns))
+    for fmt in dict.fromkeys(row["format"] for row in rows):
+        times = (find(report, fmt, m, threads)["median_ms"] for threads, m in columns)
+        print(f"{fmt:14}" + "".join(f"{ms:10.2f}" for ms in times))
+
+
+def print_verdicts(report: Any) -> None:
+    ceiling = find(report, None, None)["gb_per_s"]
+    print(f"\nOne thread, whose read ceiling is {ceiling:.1f} GB/s")
+    for fmt, least in (("t2s2", 82), ("t2", 82), ("pb16i", 88)):
+        share = 100 * find(report, fmt, 1)["gb_per_s"] / ceiling
+        judge(f"{fmt}, M=1, share of the read ceiling", share, least, "%", at_least=True)
+    for name, m, times in PEER_TARGETS:
+        if peer := find(report, name, m):
+            for fmt in OURS:
+                ratio = peer["median_ms"] / find(report, fmt, m)["median_ms"]
+                judge(f"{fmt}, M={m}, against {name}", ratio, times, "x", at_least=True)
+    ratio = find(report, "pb16i", 1)["median_ms"] / find(report, "t2s2", 1)["median_ms"]
+    judge("t2s2, M=1, against pb16i (2.12 by bytes)", ratio, 1.96, "x", at_least=True)
+    for fmt in OURS:
+        if two := find(report, fmt, 16, threads=2):
+            ratio = find(report, fmt, 16)["min_ms"] / two["min_ms"]
+            judge(f"{fmt}, M=16, two threads against one, best", ratio, 1.8, "x", at_least=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Times the ternary matmul.")
+    parser.add_argument("--seconds", type=float, default=40)
+    seconds = parser.parse_args().seconds
+    libraries = [path for path in os.environ.get("GGML", "").split(":") if path]
+    text = execute(PROGRAM.parent / "bench" / "matmul_peers", seconds, *libraries)
+    (PROGRAM.parent / "matmul.json").write_text(text)
+    print_times(json.loads(text))
+    print_verdicts(json.loads(text))
+    if not libraries:
+        print("To time llama.cpp or ik_llama.cpp too, set GGML to their libggml.so files.")
+
+
+if __name__ == "__main__":
+    main()
