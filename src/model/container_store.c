@@ -116,7 +116,7 @@ static const npk_store_ops ops_by_form[] = {
     [NPK_FORM_T2] = {.t2 = read_t2},
     [NPK_FORM_CHUNKS] = {.floats = read_chunk_floats, .groups = read_chunk_groups},
     [NPK_FORM_INT8] = {.floats = read_int8},
-    [NPK_FORM_INT8_SCALES] = {NULL}, /* read along with its codes */
+    [NPK_FORM_INT8_SCALES] = {0}, /* read along with its codes */
     [NPK_FORM_F32] = {.floats = read_rows},
     [NPK_FORM_ROWS] = {.floats = read_rows},
     [NPK_FORM_COLUMNS] = {.floats = read_arranged},
