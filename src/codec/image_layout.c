@@ -5,7 +5,7 @@
 #include "codec/image.h"
 
 #define ENGINE_KEYS(name, NAME)                                                                    \
-    .extension = "." name, .config_name = name, .dir_key = "q4nx_" name "_dir",                    \
+    .extension = "." name, .config_name = (name), .dir_key = "q4nx_" name "_dir",                  \
     .dir_variable = "Q4NX_" NAME "_DIR",                                                           \
     .sealed_keys = {"q4nx_" name "_sealed_elf", "q4nx_" name "_sealed_wide_elf",                   \
                     "q4nx_" name "_sealed_narrow_elf"}

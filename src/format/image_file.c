@@ -80,14 +80,20 @@ static uint32_t slab_depth(uint32_t rows, uint32_t cols)
     return NPK_MAX(1, NPK_MIN(affordable, rows / NPK_IMAGE_ROWS));
 }
 
+static uint32_t slabs_in_a_column(uint32_t rows, uint32_t cols)
+{
+    uint32_t count = NPK_DIV_UP(rows / NPK_IMAGE_ROWS, slab_depth(rows, cols));
+    return NPK_MAX(count, 1);
+}
+
 uint32_t npk_slab_count(uint32_t rows, uint32_t cols)
 {
-    return NPK_IMAGE_COLUMNS * NPK_DIV_UP(rows / NPK_IMAGE_ROWS, slab_depth(rows, cols));
+    return NPK_IMAGE_COLUMNS * slabs_in_a_column(rows, cols);
 }
 
 npk_slab npk_slab_at(uint32_t rows, uint32_t cols, uint32_t index)
 {
-    uint32_t per_column = npk_slab_count(rows, cols) / NPK_IMAGE_COLUMNS;
+    uint32_t per_column = slabs_in_a_column(rows, cols);
     uint32_t depth = slab_depth(rows, cols), first = index % per_column * depth;
     return (npk_slab){index / per_column, first, NPK_MIN(depth, rows / NPK_IMAGE_ROWS - first)};
 }

@@ -34,7 +34,7 @@ typedef struct {
 } npk_slab;
 
 uint32_t npk_slab_count(uint32_t rows, uint32_t cols);
-npk_slab npk_slab_at(uint32_t rows, uint32_t cols, uint32_t index); /* none is larger than 0 */
+npk_slab npk_slab_at(uint32_t rows, uint32_t cols, uint32_t index); /* the first is the largest */
 
 static inline uint32_t npk_slab_bands(npk_slab slab)
 {

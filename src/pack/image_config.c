@@ -203,8 +203,10 @@ static npk_status check_folder(kernel_check *c, const char *folder, npk_error *e
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         const npk_layout *meant = layout_by_suffix(name);
+        if (!meant)
+            continue;
         c->found |= meant == c->layout;
-        if (meant && meant != c->layout && !has_twin(c, name, meant))
+        if (meant != c->layout && !has_twin(c, name, meant))
             npk_notes_add(c->problems, folder,
                           "%s is a kernel for %s images (version %d), and has no twin ending in %s "
                           "for %s; add that, or stream with --layout %s",

@@ -12,7 +12,7 @@ from program import refusal, report, run
 from safetensors import safe_open
 from ternary_formats import files_of, read_image, read_signs, read_t2, unrotate
 
-KEY_HEADS, VALUE_HEADS, HEAD_DIM = 4, 8, 256  # of the small qwen35 sample
+KEY_HEADS, VALUE_HEADS, HEAD_DIM, FFN = 4, 8, 256, 2048  # of the small qwen35 sample
 
 
 def sample(path, *flags):
@@ -54,7 +54,8 @@ def qwen35_images(weights, folded):
         elif kind in ("attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
             images[stem] = rows
         elif kind == "output" and folded:
-            images["head_t0_weight"] = np.pad(rows, ((0, 2048 - len(rows)), (0, 0)))
+            slices = np.pad(rows, ((0, -len(rows) % FFN), (0, 0))).reshape(-1, FFN, rows.shape[1])
+            images |= {f"head_t{i}_weight": part for i, part in enumerate(slices)}
     return images
 
 
@@ -120,20 +121,41 @@ def test_dense_models_fuse_query_key_and_value(tmp_path, arch):
     assert_dense_model(source, tmp_path / "m", arch == "llama")
 
 
-def write_f16_copy(source, path):
-    """The same model as llama.cpp's converter would hand it to the quantiser."""
-    weights, reader = dequantised(source)
+def rewrite(reader, path, tensors):
+    """Writes the metadata of `reader` with other tensors, given as name: (data, type or None)."""
     writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if not key.startswith("GGUF.") and key != "general.architecture":
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
-    weights["blk.0.ffn_up.weight"][5, 256:512] = 0  # gets the scale 0, which takes rule B
-    for name, values in weights.items():
-        writer.add_tensor(name, values.astype(np.float16 if values.ndim == 2 else np.float32))
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    return path
+
+
+def write_f16_copy(source, path):
+    """The same model as llama.cpp's converter would hand it to the quantiser."""
+    weights, reader = dequantised(source)
+    weights["blk.0.ffn_up.weight"][5, 256:512] = 0  # gets the scale 0, which takes rule B
+    halves = {k: (v.astype(np.float16) if v.ndim == 2 else v, None) for k, v in weights.items()}
+    rewrite(reader, path, halves)
+
+
+def test_the_head_is_cut_as_wide_as_the_widest_image(tmp_path):
+    reader = gguf.GGUFReader(sample(tmp_path / "seed.gguf", "--type", "tq2_0", "--layers", 1))
+    tensors = {t.name: (t.data, t.tensor_type) for t in reader.tensors}
+    for name in ("token_embd.weight", "output.weight"):
+        rows, kind = tensors[name]
+        tensors[name] = (np.concatenate([rows] * 5), kind)
+    source = rewrite(reader, tmp_path / "m.gguf", tensors)
+    run("import", source, "-o", tmp_path / "m", "--stream", "t2s2")
+    expected = qwen35_images(dequantised(source)[0], folded=True)
+    assert "head_t2_weight" in expected
+    assert_images(tmp_path / "m" / "t2s2", "t2s2", expected)
+    assert report("verify", tmp_path / "m")["ok"]
 
 
 @pytest.mark.peers
