@@ -7,8 +7,7 @@ JOBS        ?= $(shell nproc)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE   = cmake --build $(BUILD) -j $(JOBS)
 VENV      = $(BUILD)/venv
-C_FILES   = $(shell find include src cli tests examples $(wildcard bench) -name '*.[ch]')
-PY_FILES  = $(shell find tests $(wildcard bench) -name '*.py' ! -name 'test_*')
+C_FILES   = $(shell find include src cli tests examples bench -name '*.[ch]')
 SCRIPTS   = .ci/run $(shell find scripts packaging tests -name '*.sh')
 export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
 
@@ -41,7 +40,8 @@ lint: deps-lint configured $(VENV)/ready ## check format, folder order and stati
 	@clang-format --dry-run --Werror $(C_FILES)
 	@shellcheck $(SCRIPTS)
 	@$(VENV)/bin/ruff format --check --quiet . && $(VENV)/bin/ruff check --quiet .
-	@$(VENV)/bin/mypy $(PY_FILES)
+	@for folder in tests bench; do \
+	    $(VENV)/bin/mypy $$(find $$folder -name '*.py' ! -name 'test_*') || exit; done
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) \
 	    clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
 

@@ -35,7 +35,7 @@ done
 
 echo "The example builds with pkg-config and with CMake, shared and static."
 cc "$root/examples/pack_model.c" "${flags[@]}" -Wl,-rpath,"$libdir" -o pack_model
-./pack_model sample.gguf by-pkg-config
+./pack_model sample.gguf by-pkg-config | tail -n 1
 cmp sample/model.q4nx by-pkg-config/model.q4nx
 for library in npupack static; do
     cmake -S "$root/examples" -B $library -G Ninja -DCMAKE_PREFIX_PATH="$prefix" \
