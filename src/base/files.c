@@ -87,28 +87,50 @@ npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_
     return status;
 }
 
-static npk_status copy_bytes(const npk_file *from, npk_file *to, void *buffer, npk_error *err)
+static npk_status copy_bytes(npk_job *job, const npk_file *from, npk_file *to, void *buffer,
+                             npk_error *err)
 {
-    for (uint64_t at = 0, size = npk_file_size(from); at < size; at += COPY_BYTES) {
+    uint64_t size = npk_file_size(from);
+    if (job) {
+        NPK_TRY(npk_check_space(npk_file_path(to), npk_file_path(from), size, err));
+        npk_job_begin(job, "copying", size);
+    }
+    for (uint64_t at = 0; at < size; at += COPY_BYTES) {
         size_t step = NPK_MIN(size - at, COPY_BYTES);
         NPK_TRY(npk_file_read(from, at, buffer, step, err));
         NPK_TRY(npk_file_write(to, at, buffer, step, err));
+        if (job)
+            NPK_TRY(npk_job_advance(job, step, 0, err));
     }
     return npk_file_sync(to, err);
 }
 
-npk_status npk_copy_file(const char *from, const char *to, npk_error *err)
+static npk_status copy_file(npk_job *job, const char *from, const char *to, npk_error *err)
 {
     npk_file *source, *copy = NULL;
     NPK_TRY(npk_file_open(from, &source, err));
     void *buffer = malloc(COPY_BYTES);
     npk_status status = buffer ? npk_file_create(to, &copy, err) : npk_no_memory(err);
     if (status == NPK_OK)
-        status = copy_bytes(source, copy, buffer, err);
+        status = copy_bytes(job, source, copy, buffer, err);
     free(buffer);
     npk_file_close(copy);
     npk_file_close(source);
     return status;
+}
+
+npk_status npk_copy_file(const char *from, const char *to, npk_error *err)
+{
+    return copy_file(NULL, from, to, err);
+}
+
+npk_status npk_check_space(const char *where, const char *name, uint64_t bytes, npk_error *err)
+{
+    uint64_t free_bytes = npk_os_free_bytes(where);
+    if (bytes <= free_bytes)
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_SYSTEM, "%s: not enough space: needs %.1f MB, %.1f MB free", name,
+                    (double)bytes / 1e6, (double)free_bytes / 1e6);
 }
 
 bool npk_dir_has(const char *dir, const char *name)
@@ -138,7 +160,7 @@ npk_status npk_remove_tree(const char *path, npk_error *err)
     return status == NPK_OK ? npk_os_remove(path, err) : status;
 }
 
-static npk_status link_or_copy(const char *from, const char *to, npk_error *err)
+npk_status npk_link_or_copy(npk_job *job, const char *from, const char *to, npk_error *err)
 {
     bool linked;
     NPK_TRY(npk_os_hard_link(from, to, &linked, err));
@@ -149,7 +171,7 @@ static npk_status link_or_copy(const char *from, const char *to, npk_error *err)
         NPK_TRY(npk_os_read_link(&target, from, err));
         return npk_os_symlink(target.text, to, err);
     }
-    NPK_TRY(npk_copy_file(from, to, err));
+    NPK_TRY(copy_file(job, from, to, err));
     npk_os_copy_permissions(from, to);
     return NPK_OK;
 }
@@ -159,7 +181,7 @@ npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
     if (npk_os_is_mount_point(from))
         return npk_fail(err, NPK_ERR_SYSTEM, "%s is a mount point; unmount it first", from);
     if (!is_real_directory(from))
-        return link_or_copy(from, to, err);
+        return npk_link_or_copy(NULL, from, to, err);
     NPK_TRY(npk_os_make_dir(to, err));
     npk_arena arena = {0};
     npk_list names;

@@ -2,6 +2,7 @@
 #ifndef NPK_BASE_FILES_H
 #define NPK_BASE_FILES_H
 
+#include "base/job.h"
 #include "base/os.h"
 
 /* Opens a file that is closed with `arena`. */
@@ -17,6 +18,12 @@ npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *si
 /* Both make a new file and flush it. */
 npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err);
 npk_status npk_copy_file(const char *from, const char *to, npk_error *err);
+
+/* A hard link, or a copy where there can be none. With a job, a copy shows progress. */
+npk_status npk_link_or_copy(npk_job *job, const char *from, const char *to, npk_error *err);
+
+/* Fails, naming `name`, unless the file system of `where` has that much room. */
+npk_status npk_check_space(const char *where, const char *name, uint64_t bytes, npk_error *err);
 
 /* Whether `dir` has an entry `name`; a dangling link counts, so that opening it names it. */
 bool npk_dir_has(const char *dir, const char *name);

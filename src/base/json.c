@@ -147,6 +147,16 @@ npk_status npk_json_load(const char *path, npk_arena *owner, npk_json **tree, np
     return NPK_OK;
 }
 
+npk_status npk_json_load_in(const char *dir, const char *name, npk_arena *owner, npk_json **tree,
+                            npk_error *err)
+{
+    npk_path path;
+    *tree = NULL;
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    return npk_os_kind(path.text) == NPK_MISSING ? NPK_OK
+                                                 : npk_json_load(path.text, owner, tree, err);
+}
+
 void npk_json_free(npk_json *tree)
 {
     json_object_put(tree);
@@ -265,6 +275,14 @@ npk_json *npk_json_stringf(const char *format, ...)
 npk_json *npk_json_int(int64_t value)
 {
     return json_object_new_int64(value);
+}
+
+npk_json *npk_json_counts(const uint64_t *values, size_t count)
+{
+    npk_json *array = npk_json_array();
+    for (size_t i = 0; i < count; i++)
+        npk_json_push(array, npk_json_int((int64_t)values[i]));
+    return array;
 }
 
 npk_json *npk_json_real(double value, int digits)

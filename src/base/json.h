@@ -29,6 +29,10 @@ npk_status npk_json_parse(const char *text, size_t size, const char *origin, npk
 /* Reads a file that must hold an object. With an arena, the tree is freed along with it. */
 npk_status npk_json_load(const char *path, npk_arena *owner, npk_json **tree, npk_error *err);
 
+/* The same for the file `name` in `dir`, which may be missing: *tree is then NULL. */
+npk_status npk_json_load_in(const char *dir, const char *name, npk_arena *owner, npk_json **tree,
+                            npk_error *err);
+
 void npk_json_free(npk_json *tree);
 npk_status npk_json_own(npk_arena *arena, npk_json *tree, npk_error *err); /* NULL: no memory */
 npk_json *npk_json_share(const npk_json *tree); /* a second reference, to put elsewhere */
@@ -67,7 +71,8 @@ npk_json *npk_json_array(void);
 npk_json *npk_json_string(const char *text);
 npk_json *npk_json_stringf(const char *format, ...) NPK_PRINTF(1, 2);
 npk_json *npk_json_int(int64_t value);
-npk_json *npk_json_real(double value, int digits); /* significant digits */
+npk_json *npk_json_counts(const uint64_t *values, size_t count); /* an array, such as a shape */
+npk_json *npk_json_real(double value, int digits);               /* significant digits */
 npk_json *npk_json_bool(bool value);
 
 /* These take over `value`; NULL means that making it failed. A key that exists is replaced. */

@@ -133,11 +133,7 @@ static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, 
     }
 
     NPK_TRY(npk_path_parent(&parent, out->final.text, err));
-    uint64_t free_bytes = npk_os_free_bytes(parent.text);
-    if (bytes > free_bytes)
-        return npk_fail(err, NPK_ERR_SYSTEM, "%s: not enough space: needs %.1f MB, %.1f MB free",
-                        path, (double)bytes / 1e6, (double)free_bytes / 1e6);
-    return NPK_OK;
+    return npk_check_space(parent.text, path, bytes, err);
 }
 
 npk_status npk_output_begin_file(npk_output *out, const char *path, bool force, uint64_t bytes,

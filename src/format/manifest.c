@@ -265,12 +265,10 @@ static npk_json *head_json(const npk_manifest *manifest)
 
 static npk_json *tensor_json(const npk_manifest_tensor *tensor)
 {
-    npk_json *object = npk_json_object(), *shape = npk_json_array();
-    npk_json_push(shape, npk_json_int((int64_t)tensor->rows));
-    npk_json_push(shape, npk_json_int((int64_t)tensor->cols));
+    npk_json *object = npk_json_object();
     npk_json_put_string(object, "name", tensor->name);
     npk_json_put_string(object, "kind", tensor->kind);
-    npk_json_put(object, "shape", shape);
+    npk_json_put(object, "shape", npk_json_counts((uint64_t[]){tensor->rows, tensor->cols}, 2));
     npk_json_put_string(object, "source", tensor->source);
     npk_json_put_string(object, "source_type", tensor->source_type);
     npk_json_put_string(object, "route", route_names[tensor->route]);

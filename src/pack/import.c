@@ -262,7 +262,7 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     describe(im);
     if (!dry_run)
         NPK_TRY(write_directory(im, err));
-    npk_plan_report(&im->plan, !dry_run, dry_run, im->report);
+    npk_plan_report(&im->plan, im->job, im->report);
     npk_json_put_int(im->report, "clamped", im->manifest.clamped);
     if (!im->report || !npk_json_is_whole(im->report))
         return npk_no_memory(err);

@@ -108,12 +108,8 @@ static void put_text_artifacts(survey *s)
  * to the refusal. */
 static npk_status load_config(survey *s, npk_json **config)
 {
-    npk_path path;
-    *config = NULL;
-    NPK_TRY(npk_path_join(&path, s->input.dir.text, NPK_CONFIG_FILE, s->err));
-    if (npk_os_kind(path.text) == NPK_MISSING)
-        return NPK_OK;
-    npk_status status = npk_json_load(path.text, &s->arena, config, s->err);
+    npk_status status =
+        npk_json_load_in(s->input.dir.text, NPK_CONFIG_FILE, &s->arena, config, s->err);
     bool is_folder = s->input.kind == NPK_INPUT_HF_FOLDER || s->input.kind == NPK_INPUT_Q4NX_DIR;
     return status == NPK_ERR_INPUT && !is_folder ? NPK_OK : status;
 }

@@ -14,23 +14,15 @@ typedef struct {
     npk_json *groups;
 } grouper;
 
-static void put_shape(npk_json *row, const char *key, const uint64_t *lengths, uint32_t rank)
-{
-    npk_json *shape = npk_json_array();
-    for (uint32_t axis = 0; axis < rank; axis++)
-        npk_json_push(shape, npk_json_int((int64_t)lengths[axis]));
-    npk_json_put(row, key, shape);
-}
-
 static void put_shapes(npk_json *row, const npk_listed *item)
 {
     npk_safetensors_entry stored = item->stored;
     if (item->rows)
-        put_shape(row, "shape", (uint64_t[]){item->rows, item->cols}, 2);
+        npk_json_put(row, "shape", npk_json_counts((uint64_t[]){item->rows, item->cols}, 2));
     else if (item->is_chunked)
         npk_json_put_null(row, "shape");
     else
-        put_shape(row, "shape", stored.shape, stored.rank);
+        npk_json_put(row, "shape", npk_json_counts(stored.shape, stored.rank));
 
     /* A GGUF's row is stored as so many blocks of so many bytes. */
     if (item->block_weights > 1 && stored.rank &&
@@ -38,7 +30,7 @@ static void put_shapes(npk_json *row, const npk_listed *item)
         stored.shape[stored.rank - 1] /= item->block_weights;
         stored.shape[stored.rank++] = item->block_bytes;
     }
-    put_shape(row, "stored_shape", stored.shape, stored.rank);
+    npk_json_put(row, "stored_shape", npk_json_counts(stored.shape, stored.rank));
 }
 
 static void put_bits(npk_json *object, double bytes, double weights)

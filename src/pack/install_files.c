@@ -7,8 +7,6 @@
 #include "model/container.h"
 #include "model/tokenizer_files.h"
 
-enum { COPY_BYTES = 1 << 20 };
-
 typedef struct {
     npk_job *job;
     const npk_flm_model *model;
@@ -25,43 +23,6 @@ static bool lists(const npk_json *files, const char *name)
     return false;
 }
 
-static npk_status copy_bytes(const writer *w, const npk_file *from, npk_file *to, void *buffer,
-                             npk_error *err)
-{
-    uint64_t size = npk_file_size(from), free_bytes = npk_os_free_bytes(w->work);
-    if (size > free_bytes)
-        return npk_fail(err, NPK_ERR_SYSTEM,
-                        "not enough space for a copy of %s: needs %.1f MB, %.1f MB free",
-                        npk_file_path(from), (double)size / 1e6, (double)free_bytes / 1e6);
-    npk_job_begin(w->job, "copying", size);
-    for (uint64_t at = 0; at < size; at += COPY_BYTES) {
-        size_t step = NPK_MIN(size - at, COPY_BYTES);
-        NPK_TRY(npk_file_read(from, at, buffer, step, err));
-        NPK_TRY(npk_file_write(to, at, buffer, step, err));
-        NPK_TRY(npk_job_advance(w->job, step, 0, err));
-    }
-    return npk_file_sync(to, err);
-}
-
-/* A hard link costs nothing, and neither side loses its file if the other's is deleted. */
-static npk_status link_or_copy(const writer *w, const char *from, const char *to, npk_error *err)
-{
-    bool linked;
-    NPK_TRY(npk_os_hard_link(from, to, &linked, err));
-    if (linked)
-        return NPK_OK;
-    npk_file *source, *copy = NULL;
-    NPK_TRY(npk_file_open(from, &source, err));
-    void *buffer = malloc(COPY_BYTES);
-    npk_status status = buffer ? npk_file_create(to, &copy, err) : npk_no_memory(err);
-    if (status == NPK_OK)
-        status = copy_bytes(w, source, copy, buffer, err);
-    free(buffer);
-    npk_file_close(copy);
-    npk_file_close(source);
-    return status;
-}
-
 /* Does nothing if `dir` lacks the file, or it has been added. */
 static npk_status add_file(const writer *w, const char *dir, const char *name, npk_error *err)
 {
@@ -72,7 +33,7 @@ static npk_status add_file(const writer *w, const char *dir, const char *name, n
     NPK_TRY(npk_os_resolve(&from, from.text, err));
     NPK_TRY(npk_path_join(&to, w->work, name, err));
     npk_json_push(w->files, npk_json_string(name));
-    return dir == w->model->path ? link_or_copy(w, from.text, to.text, err)
+    return dir == w->model->path ? npk_link_or_copy(w->job, from.text, to.text, err)
                                  : npk_os_symlink(from.text, to.text, err);
 }
 
@@ -142,11 +103,8 @@ static npk_status fill(const writer *w, npk_error *err)
 /* *files is NULL if `dir` has no receipt. */
 static npk_status read_receipt(npk_arena *arena, const char *dir, npk_json **files, npk_error *err)
 {
-    npk_path path;
-    npk_json *receipt = NULL;
-    NPK_TRY(npk_path_join(&path, dir, NPK_RECEIPT_FILE, err));
-    if (npk_os_kind(path.text) != NPK_MISSING)
-        NPK_TRY(npk_json_load(path.text, arena, &receipt, err));
+    npk_json *receipt;
+    NPK_TRY(npk_json_load_in(dir, NPK_RECEIPT_FILE, arena, &receipt, err));
     *files = npk_json_get(receipt, "files");
     return NPK_OK;
 }

@@ -35,7 +35,7 @@ void npk_plan_free(npk_plan *plan);
 npk_status npk_plan_run(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
                         uint64_t *clamped, npk_error *err);
 
-/* plan_report.c: adds "routes" and "dropped", and with `every_step` "plan", to a report. */
-void npk_plan_report(const npk_plan *plan, bool ran, bool every_step, npk_json *report);
+/* plan_report.c: adds "routes" and "dropped", and in a dry run "plan", to a report. */
+void npk_plan_report(const npk_plan *plan, npk_job *job, npk_json *report);
 
 #endif

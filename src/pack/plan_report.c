@@ -2,7 +2,7 @@
 #include "base/checked.h"
 #include "pack/plan.h"
 
-enum { ERROR_DIGITS = 4, MAX_ROUTES = 256 };
+enum { ERROR_DIGITS = 4, MAX_ROUTES = 256, MAX_LISTED = 50000 /* steps, for memory's sake */ };
 
 /* The steps that take one source type to one kind. */
 typedef struct {
@@ -63,20 +63,19 @@ static npk_json *routes_json(const npk_plan *plan, bool ran)
 static npk_json *step_json(const npk_plan *plan, const npk_step *step)
 {
     const npk_safetensors_entry *entry = &step->slot->entry;
-    npk_json *object = route_json(&step->record), *shape = npk_json_array();
-    for (uint32_t i = 0; i < entry->rank; i++)
-        npk_json_push(shape, npk_json_int((int64_t)entry->shape[i]));
+    npk_json *object = route_json(&step->record);
     npk_json_put_string(object, "name", entry->name);
     npk_json_put_string(object, "source", step->record.source);
     npk_json_put_string(object, "dtype", entry->dtype);
-    npk_json_put(object, "shape", shape);
+    npk_json_put(object, "shape", npk_json_counts(entry->shape, entry->rank));
     npk_json_put_int(object, "offset", plan->header.length + entry->offset);
     npk_json_put_int(object, "bytes", entry->size);
     return object;
 }
 
-void npk_plan_report(const npk_plan *plan, bool ran, bool every_step, npk_json *report)
+void npk_plan_report(const npk_plan *plan, npk_job *job, npk_json *report)
 {
+    bool ran = !job->options.dry_run;
     npk_json *dropped = npk_json_array();
     for (size_t i = 0; i < plan->dropped.count; i++)
         npk_json_push(dropped, npk_json_string(plan->dropped.items[i]));
@@ -85,10 +84,12 @@ void npk_plan_report(const npk_plan *plan, bool ran, bool every_step, npk_json *
     npk_json_put(report, "routes", routes_json(plan, ran));
     npk_json_put(report, "dropped", dropped);
     npk_json_put(report, "incomplete", npk_notes_json(&plan->gaps));
-    if (!every_step)
+    if (ran)
         return;
     npk_json *steps = npk_json_array();
-    for (size_t i = 0; i < plan->count; i++)
+    if (plan->count > MAX_LISTED)
+        npk_notice(job, "only the first %d of %zu tensors are listed", MAX_LISTED, plan->count);
+    for (size_t i = 0; i < NPK_MIN(plan->count, MAX_LISTED); i++)
         npk_json_push(steps, step_json(plan, &plan->steps[i]));
     npk_json_put(report, "plan", steps);
 }

@@ -36,11 +36,9 @@ static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
 
 static bool is_unknown_type(npk_verifier *v, const char *dir)
 {
-    npk_path path;
     npk_json *config;
     return !v->manifest && !v->source &&
-           npk_path_join(&path, dir, NPK_CONFIG_FILE, NULL) == NPK_OK &&
-           npk_json_load(path.text, &v->arena, &config, NULL) == NPK_OK &&
+           npk_json_load_in(dir, NPK_CONFIG_FILE, &v->arena, &config, NULL) == NPK_OK && config &&
            !npk_family_by_model_type(npk_json_get_string(config, "model_type", ""));
 }
 
@@ -104,19 +102,21 @@ static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *er
 }
 
 /* The keys that change what a model computes, and that no tensor's shape gives away. */
+static const char *const arithmetic_keys[] = {"rope_theta", "rms_norm_eps",
+                                              "partial_rotary_factor"};
+
 static void compare_configs(npk_verifier *v)
 {
-    static const char *const keys[] = {"rope_theta", "rms_norm_eps", "partial_rotary_factor"};
     const npk_model *model = v->model, *source = v->source;
-    for (size_t i = 0; i < NPK_COUNT(keys); i++) {
-        double wanted = npk_json_get_real(source->config, keys[i], NAN);
-        double stated = npk_json_get_real(model->config, keys[i], NAN);
+    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
+        double wanted = npk_json_get_real(source->config, arithmetic_keys[i], NAN);
+        double stated = npk_json_get_real(model->config, arithmetic_keys[i], NAN);
         if (isnan(stated) && !isnan(wanted) && wanted != 1)
             npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is missing; the source has %g",
-                          keys[i], wanted);
+                          arithmetic_keys[i], wanted);
         else if (fabs(stated - wanted) > 1e-5 * fabs(wanted))
-            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is %g, but %g in the source", keys[i],
-                          stated, wanted);
+            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is %g, but %g in the source",
+                          arithmetic_keys[i], stated, wanted);
     }
     npk_dims stated = model->dims;
     if (stated.vocab == NPK_ROUND_UP(source->dims.vocab, NPK_BAND_ROWS))
@@ -145,6 +145,18 @@ static void compare_models(npk_verifier *v)
     }
 }
 
+/* A runtime takes 0 for what is not a number. */
+static void check_config_numbers(npk_verifier *v)
+{
+    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
+        const npk_json *value = npk_json_get(v->model->config, arithmetic_keys[i]);
+        double number = npk_json_as_real(value, NAN);
+        if (value && !(isfinite(number) && number > 0))
+            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is not a positive number",
+                          arithmetic_keys[i]);
+    }
+}
+
 static void notice_flm_version(npk_verifier *v)
 {
     const npk_model *model = v->model;
@@ -169,8 +181,10 @@ static npk_status run_checks(npk_verifier *v, const char *path, const char *agai
         NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONTAINER_FILE,
                                  npk_safetensors_check_tail(v->header, &reason), &reason, err));
     NPK_TRY(npk_verify_bytes(v, err));
-    if (v->model)
+    if (v->model) {
+        check_config_numbers(v);
         notice_flm_version(v);
+    }
     if (v->model && v->source) {
         compare_models(v);
         NPK_TRY(npk_verify_values(v, report, err));

@@ -139,6 +139,9 @@ static int worst_first(const void *left, const void *right)
 static npk_json *errors_json(const value_pass *pass)
 {
     npk_json *errors = npk_json_array();
+    if (pass->count > MAX_LISTED)
+        npk_notice(pass->v->job, "only the %d worst of %zu tensors are listed", MAX_LISTED,
+                   pass->count);
     for (size_t i = 0; i < NPK_MIN(pass->count, MAX_LISTED); i++) {
         const comparison *c = &pass->all[i];
         npk_json *row = npk_json_object();

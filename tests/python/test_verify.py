@@ -134,6 +134,7 @@ def test_nan_and_dirty_padding_need_no_source(tmp_path):
         ({"num_hidden_layers": 1}, UP, "not in the qwen3 model"),
         ({"num_hidden_layers": 3}, UP.replace("1", "2"), "missing"),
         ({"rope_theta": 1e6}, "config.json", "rope_theta is 1e+06, but 10000"),
+        ({"rms_norm_eps": "small"}, "config.json", "not a positive number"),
         ({"num_attention_heads": "two"}, "config.json", "expected a whole number"),
     ],
 )
