@@ -30,10 +30,13 @@ class Case:
     gigabytes: float  # of the source and the directory together
     decode_target: float
     prompt_target: float | None
+    import_flags: tuple[str, ...] = ()
 
 
+FOLDED = sample("--arch", "qwen3", "--shape", "1.7b", "--fold")
 CASES = {
-    "1.7b-folded": Case(sample("--arch", "qwen3", "--shape", "1.7b", "--fold"), 1.7, 1.4, 1.4),
+    "1.7b-t2s2": Case(FOLDED, 2.2, 1.4, 1.4, ("--stream", "t2s2")),
+    "1.7b-folded": Case(FOLDED, 1.7, 1.4, 1.4),
     "1.7b": Case(sample("--arch", "qwen3", "--shape", "1.7b"), 1.8, 1.4, 1.4),
     "q4_1": Case(lambda path: write_qwen3(path, QWEN3_0_6B, q4_1), 1.2, 1.0, None),
     "27b": Case(sample("--arch", "qwen35", "--shape", "27b"), 17, 1.4, 1.4),
@@ -91,7 +94,7 @@ def run_case(name: str, folder: Path, options: argparse.Namespace) -> None:
     source, packed = folder / f"{name}.gguf", folder / name
     if not packed.exists():
         CASES[name].write(source)
-        npu_pack("import", source, "-o", packed)
+        npu_pack("import", source, "-o", packed, *CASES[name].import_flags)
     if options.llama_bench:
         measure(name, source, packed, options)
     else:

@@ -25,7 +25,7 @@ class Forward:
     def __init__(self, path: Path) -> None:
         reader = gguf.GGUFReader(path)
         self.arch = reader.fields["general.architecture"].contents()
-        self.keys = {
+        self.keys: dict[str, Any] = {
             name.removeprefix(f"{self.arch}."): value.contents()
             for name, value in reader.fields.items()
             if name.startswith(f"{self.arch}.")

@@ -104,7 +104,7 @@ def draw_weights(spec: Spec) -> tuple[dict[str, Floats], dict[str, Floats]]:
             return rng.standard_normal((rows, cols), np.float32) / np.float32(cols**0.5)
         scales = rng.uniform(0.6, 1.4, (rows, cols // 256)) / cols**0.5
         codes = rng.integers(-1, 2, (rows, cols), np.int8)
-        return codes * scales.astype(np.float32).repeat(256, axis=1)
+        return np.asarray(codes * scales.astype(np.float32).repeat(256, axis=1), np.float32)
 
     def small(low: float, high: float, *shape: int) -> Floats:
         bits = rng.uniform(low, high, shape).astype(np.float32).view(np.uint32)
@@ -170,8 +170,8 @@ def save(
 ) -> Path:
     writer = gguf.GGUFWriter(path, spec.arch)
     for key, value in keys.items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
-        writer.add_key_value(key, value, kind or gguf.GGUFValueType.get_type(value))
+        tag = gguf.GGUFValueType.UINT32 if type(value) is int else None
+        writer.add_key_value(key, value, tag or gguf.GGUFValueType.get_type(value))
     for kind, tensors in groups:
         for name, values in tensors.items():
             writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
