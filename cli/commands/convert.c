@@ -67,7 +67,7 @@ static const cli_flag flags[] = {
 const cli_command cli_convert_command = {
     .name = "convert",
     .usage = "IN OUT --from F --to F -K K -N N",
-    .summary = "convert one bare ternary tensor, in plain row order",
+    .summary = "Convert one bare ternary tensor, in plain row order",
     .details = "An image's side table is its path with the extension changed to .ref; with one, -K "
                "and -N may be left out. Rows are never reordered, so for the images of a whole "
                "model use 'stream'.",

@@ -42,7 +42,7 @@ static const cli_flag flags[] = {
 const cli_command cli_export_command = {
     .name = "export",
     .usage = "DIR -o OUT",
-    .summary = "write a Hugging Face safetensors folder back out",
+    .summary = "Write a Hugging Face safetensors folder back out",
     .details = "Decodes a model directory or container into a folder that transformers loads, "
                "with Hugging Face names and row order, so that you can examine the very weights "
                "that the runtime gets. A folded model is unfolded. The families are llama, qwen2, "

@@ -123,7 +123,7 @@ static const cli_flag flags[] = {
 const cli_command cli_import_command = {
     .name = "import",
     .usage = "SOURCE -o DIR",
-    .summary = "write a complete model directory",
+    .summary = "Write a complete model directory",
     .details =
         "SOURCE is a GGUF, a Hugging Face folder, a Ryzen AI pack or a Q4NX directory. Codes "
         "are kept wherever the target can hold them. What has to be requantised is listed "

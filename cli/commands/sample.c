@@ -54,7 +54,7 @@ static const cli_flag flags[] = {
 const cli_command cli_sample_command = {
     .name = "sample",
     .usage = "-o FILE.gguf",
-    .summary = "write a small seeded ternary model to try things on",
+    .summary = "Write a small seeded ternary model to try things on",
     .details = "The weights are random, so the model talks nonsense, but it has a tokenizer and a "
                "chat template, and it imports, streams, verifies and runs as a released one does.",
     .examples = "npu-pack sample -o sample.gguf\n"

@@ -76,7 +76,7 @@ static const cli_flag flags[] = {
 const cli_command cli_stream_command = {
     .name = "stream",
     .usage = "DIR [--layout L] [--from IMAGES]",
-    .summary = "add a ternary directory's NPU images",
+    .summary = "Add a ternary directory's NPU images",
     .details = "Writes an image and a .ref file for every projection into DIR/<L>/, then names "
                "that folder and its layout version in config.json. It refuses a layout that "
                "differs from that of the kernels in DIR. After DIR has moved, it only repairs the "

@@ -99,7 +99,7 @@ static const cli_flag flags[] = {
 const cli_command cli_verify_command = {
     .name = "verify",
     .usage = "PATH [--against SOURCE]",
-    .summary = "check a model directory or a bare container, ours or anyone's",
+    .summary = "Check a model directory or a bare container, ours or anyone's",
     .details = "Reads everything back: structure, checksums, reserved codes, padding, the config "
                "against the shapes, and images against their chunks. Exits with 1 if anything is "
                "wrong, and says why where it can tell. A container without our manifest does not "

@@ -26,15 +26,6 @@ npk_status npk_ryzen_open_file(npk_arena *arena, const char *path, npk_file **fi
 }
 
 /* *tree stays NULL if the file is not there. */
-static npk_status load_optional(npk_ryzen_pack *pack, const char *name, npk_json **tree)
-{
-    npk_path path;
-    if (!npk_dir_has(pack->dir, name))
-        return NPK_OK;
-    NPK_TRY(npk_path_join(&path, pack->dir, name, pack->err));
-    return npk_json_load(path.text, pack->arena, tree, pack->err);
-}
-
 static void fill(npk_json *config, const char *key, const npk_json *value)
 {
     if (value && !npk_json_get(config, key))
@@ -83,9 +74,9 @@ static npk_status merge_configs(npk_ryzen_pack *pack)
 {
     npk_json *hf = NULL, *components = NULL, *config = pack->config = npk_json_object();
     NPK_TRY(npk_json_own(pack->arena, config, pack->err));
-    NPK_TRY(load_optional(pack, "genai_config.json", &pack->genai));
-    NPK_TRY(load_optional(pack, "config.json", &hf));
-    NPK_TRY(load_optional(pack, "model_config.json", &components));
+    NPK_TRY(npk_json_load_in(pack->dir, "genai_config.json", pack->arena, &pack->genai, pack->err));
+    NPK_TRY(npk_json_load_in(pack->dir, "config.json", pack->arena, &hf, pack->err));
+    NPK_TRY(npk_json_load_in(pack->dir, "model_config.json", pack->arena, &components, pack->err));
 
     bool has_hf = npk_json_next(hf, &(npk_json_member){0});
     fill_all(config, hf);

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "model/container.h"
 
 #define LAYOUT_KEY  "q4nx_weight_layout"
 #define VERSION_KEY "q4nx_weight_layout_version"
@@ -139,7 +140,7 @@ static void check_sealed(kernel_check *c)
         if (!meant || meant == c->layout)
             c->found = true;
         else
-            npk_notes_add(c->problems, "config.json",
+            npk_notes_add(c->problems, NPK_CONFIG_FILE,
                           "%s names %s, a kernel for %s images (version %d), which would misread "
                           "%s ones (version %d); remove the key, or stream with --layout %s",
                           key, path, meant->name, meant->version, c->layout->name,

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/parallel.h"
 #include "format/image_index.h"
+#include "model/container.h"
 #include "pack/image_config.h"
 #include "pack/image_work.h"
 
@@ -208,18 +209,14 @@ static npk_status load_index(verifier *v, const char *path, npk_image_index *ind
 {
     npk_error why;
     npk_status status = npk_image_index_load(index, &v->arena, path, &why);
-    if (status == NPK_ERR_INPUT)
-        npk_notes_add(v->problems, NPK_IMAGE_INDEX_FILE, "%s", why.message);
-    else if (status != NPK_OK)
-        return npk_fail(err, status, "%s", why.message);
-    return NPK_OK;
+    return npk_notes_absorb(v->problems, NPK_IMAGE_INDEX_FILE, status, &why, err);
 }
 
 static void check_version(verifier *v, const char *path, const npk_layout *held,
                           const npk_layout *declared)
 {
     if (held && held != declared)
-        npk_notes_add(v->problems, "config.json",
+        npk_notes_add(v->problems, NPK_CONFIG_FILE,
                       "%s holds %s images (version %d), but they would be read as %s (version %d); "
                       "run 'npu-pack stream --force'",
                       path, held->name, held->version, declared->name, declared->version);
@@ -267,7 +264,7 @@ static npk_status check_declared(verifier *v, const char *dir, const npk_json *c
     NPK_TRY(npk_images_check_kernels(dir, config, place->layout, v->problems, &found, err));
     npk_images_note_idle_keys(v->job, config, place->layout);
     if (!place->found) {
-        npk_notes_add(v->problems, "config.json",
+        npk_notes_add(v->problems, NPK_CONFIG_FILE,
                       "names %s images in %s, which does not exist; run 'npu-pack stream'",
                       place->layout->name, place->dir.text);
         return NPK_OK;
@@ -291,11 +288,9 @@ static npk_status check_directory(verifier *v, const char *dir, npk_error *err)
     npk_json *config = NULL;
     npk_images_place place;
     npk_error why;
-    NPK_TRY(npk_path_join(&path, dir, "config.json", err));
-    if (npk_os_kind(path.text) != NPK_MISSING)
-        NPK_TRY(npk_json_load(path.text, &v->arena, &config, err));
+    NPK_TRY(npk_json_load_in(dir, NPK_CONFIG_FILE, &v->arena, &config, err));
     if (npk_images_locate(dir, config, &place, &why) != NPK_OK)
-        npk_notes_add(v->problems, "config.json", "%s", why.message);
+        npk_notes_add(v->problems, NPK_CONFIG_FILE, "%s", why.message);
     else if (place.layout)
         NPK_TRY(check_declared(v, dir, config, &place, err));
     if (place.found)

@@ -29,14 +29,13 @@ typedef struct {
 
 static npk_status load_config(streamer *s, npk_error *err)
 {
-    npk_path path;
-    if (!npk_dir_has(s->dir, NPK_CONFIG_FILE))
-        return npk_refuse(err,
-                          "%s has no " NPK_CONFIG_FILE "; expected a model directory, as "
-                          "'npu-pack import' writes",
-                          s->label);
-    NPK_TRY(npk_path_join(&path, s->dir, NPK_CONFIG_FILE, err));
-    return npk_json_load(path.text, &s->arena, &s->config, err);
+    NPK_TRY(npk_json_load_in(s->dir, NPK_CONFIG_FILE, &s->arena, &s->config, err));
+    if (s->config)
+        return NPK_OK;
+    return npk_refuse(err,
+                      "%s has no " NPK_CONFIG_FILE
+                      "; expected a model directory, as 'npu-pack import' writes",
+                      s->label);
 }
 
 /* A config that names no images, as after a kill, or has lost them, as after a move, is repaired
