@@ -5,7 +5,8 @@
  *     FAULT_ACTION  "fail" it; fail it and "all" later ones that need space; raise the
  *                   signal of this number before it; or "slow" it down by 0.2 s
  *     FAULT_LACKS   what the file system is without: "exchange", "links", "space"
- *     FAULT_TOTAL   a file that gets the number of calls counted, at exit */
+ *     FAULT_TOTAL   a file that gets, at exit, the numbers of the calls that were renames and
+ *                   then that of the last call */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -28,6 +29,8 @@
 static const char *calls = "", *action = "", *lacks = "";
 static long fault_at;
 static atomic_long counted;
+static long renames[64]; /* only the main thread renames */
+static size_t rename_count;
 
 static const char *setting(const char *name)
 {
@@ -48,6 +51,8 @@ __attribute__((destructor)) static void write_total(void)
     calls = "";
     FILE *file = fopen(setting("FAULT_TOTAL"), "w");
     if (file) {
+        for (size_t i = 0; i < rename_count; i++)
+            fprintf(file, "%ld ", renames[i]);
         fprintf(file, "%ld", atomic_load(&counted));
         fclose(file);
     }
@@ -71,6 +76,13 @@ static bool fails(const char *kind, int error)
     if (failing)
         errno = error;
     return failing;
+}
+
+static bool rename_fails(void)
+{
+    if (strcmp(calls, "change") == 0 && rename_count < sizeof renames / sizeof *renames)
+        renames[rename_count++] = atomic_load(&counted) + 1;
+    return fails("change", EIO);
 }
 
 static bool is_lacking(const char *feature, int error)
@@ -118,12 +130,12 @@ int remove(const char *path)
 
 int rename(const char *from, const char *to)
 {
-    return fails("change", EIO) ? -1 : REAL(rename)(from, to);
+    return rename_fails() ? -1 : REAL(rename)(from, to);
 }
 
 int renameat2(int from_dir, const char *from, int to_dir, const char *to, unsigned flags)
 {
-    if (is_lacking("exchange", EINVAL) || fails("change", EIO))
+    if (is_lacking("exchange", EINVAL) || rename_fails())
         return -1;
     return REAL(renameat2)(from_dir, from, to_dir, to, flags);
 }

@@ -1,7 +1,7 @@
 """Whatever goes wrong, the old output or the new one is whole, and a rerun leaves it tidy.
 
-tests/faults/shim.c makes one call go wrong at a time. A quick run tries the first and the last
-calls, where an output is begun and committed, and some between; NPK_EVERY_FAULT=1 tries them all.
+tests/faults/shim.c makes one call go wrong at a time. A quick run tries the calls at either
+end and around each rename, and a spread of the others; NPK_EVERY_FAULT=1 tries them all.
 """
 
 import os
@@ -72,14 +72,15 @@ class Job:
             text=True,
         )
 
-    def points(self, ends: int, between: int, **fault: object) -> Iterator[int]:
+    def points(self, reach: int, spread: int, **fault: object) -> Iterator[int]:
         counter = self.root.with_name("total")
         assert finish(self.start(total=counter, **fault))[0] == 0
         assert snapshot(self.root) == self.new
-        total = int(counter.read_text())
+        *renames, total = map(int, counter.read_text().split())
         assert total > 0
         for at in range(1, total + 1):
-            if EVERY_FAULT or min(at - 1, total - at) < ends or at % (total // between + 1) == 0:
+            near = min(abs(at - mark) for mark in (1, *renames, total)) < reach
+            if EVERY_FAULT or near or at % (total // spread + 1) == 0:
                 yield at
 
     def check(self, status: int, why: str, killed: bool = False) -> None:
@@ -175,7 +176,7 @@ def new_root(parent: Path) -> Path:
 @pytest.mark.parametrize(("action", "lacks"), [("fail", ""), ("all", "exchange links")])
 def test_a_write_fails_or_the_disk_fills(job, action, lacks):
     failures = 0
-    for at in job.points(12, 4, calls="change", lacks=lacks):
+    for at in job.points(4, 8, calls="change", lacks=lacks):
         status, errors = finish(job.start(calls="change", at=at, action=action, lacks=lacks))
         why = f"call {at}: {errors}"
         assert status in (0, 4), why
@@ -187,14 +188,14 @@ def test_a_write_fails_or_the_disk_fills(job, action, lacks):
 
 @pytest.mark.parametrize("lacks", ["", "exchange links"])
 def test_a_kill(job, lacks):
-    for at in job.points(8, 4, calls="change", lacks=lacks):
+    for at in job.points(2, 6, calls="change", lacks=lacks):
         process = job.start(calls="change", at=at, action=int(signal.SIGKILL), lacks=lacks)
         assert finish(process)[0] == -signal.SIGKILL
         job.check(-signal.SIGKILL, f"call {at}", killed=True)
 
 
 def test_ctrl_c(job):
-    for at in job.points(2, 6, calls="change"):
+    for at in job.points(1, 6, calls="change"):
         status, errors = finish(job.start(calls="change", at=at, action=int(signal.SIGINT)))
         assert status == -signal.SIGINT
         job.check(status, f"call {at}: {errors}")
@@ -219,7 +220,7 @@ def test_free_space_is_checked_first(job):
     counter = job.root.with_name("total")
     status, errors = finish(job.start(lacks="space links", calls="change", total=counter))
     assert (status, "not enough space" in errors) == (4, True)
-    assert int(counter.read_text()) < 25  # locks, a config, and clearing up
+    assert int(counter.read_text().split()[-1]) < 25  # locks, a config, and clearing up
     assert snapshot(job.root) == job.old
 
 
