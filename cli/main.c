@@ -13,6 +13,8 @@ static npk_status find_command(cli *c, const char *name)
 {
     const char *nearest = NULL;
     size_t best = SIZE_MAX;
+    if (*name == '-')
+        return npk_fail(c->err, NPK_ERR_USAGE, "the command comes first, and %s after it", name);
     for (const cli_command *const *command = commands; *command; command++) {
         c->command = *command;
         if (npk_equal(name, c->command->name))

@@ -32,6 +32,9 @@ npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err
     if (threads < 0 || threads > NPK_MAX_THREADS)
         return npk_fail(err, NPK_ERR_USAGE, "%d threads asked for; expected 0 to %d", threads,
                         NPK_MAX_THREADS);
+    int group = job->options.q2_0_group;
+    if (group && group != 64 && group != 128)
+        return npk_fail(err, NPK_ERR_USAGE, "the Q2_0 group is %d; expected 64 or 128", group);
     if (!threads)
         job->options.threads = npk_core_count();
     return npk_cpu_choose(&job->cpu, err);

@@ -105,9 +105,9 @@ static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
     uint32_t stated = model->dims.ffn;
     if (!container->has_config)
         return 0;
-    uint32_t known = container->manifest ? container->manifest->ffn
-                     : model->source     ? model->source->dims.ffn
-                                         : stated;
+    uint32_t known = container->manifest ? container->manifest->ffn : stated;
+    if (known == stated && model->source)
+        known = model->source->dims.ffn;
     if (known < stated && stated == npk_padded_ffn(known)) {
         model->dims.ffn = known;
         npk_json_put_int(model->config, "intermediate_size", known);

@@ -264,23 +264,38 @@ static npk_target likely_target(const matcher *m)
     return engine ? NPK_TARGET_1BIT : NPK_TARGET_FLM;
 }
 
-static npk_status choose_encoding(matcher *m, npk_job *job, npk_error *err)
+static npk_status take_manifests_encoding(matcher *m, npk_job *job, npk_error *err)
 {
     const npk_model *model = m->model;
     const npk_manifest *manifest = m->container->manifest;
-    const npk_encoding **best = &m->container->encoding;
-    npk_target target = likely_target(m);
-    if (manifest) {
-        if (npk_target_parse(manifest->target, &target, NULL) == NPK_OK &&
-            npk_encoding_choose(model->family, target, manifest->encoding, best, NULL) == NPK_OK)
-            return NPK_OK;
+    const npk_options *asked = &job->options;
+    npk_target target = NPK_TARGET_FLM;
+    if (npk_target_parse(manifest->target, &target, NULL) != NPK_OK ||
+        npk_encoding_choose(model->family, target, manifest->encoding, &m->container->encoding,
+                            NULL) != NPK_OK)
         return npk_refuse(err,
                           "%s: the manifest names the encoding '%s' for '%s', which this "
                           "release does not know",
                           model->path, manifest->encoding, manifest->target);
-    }
+    if ((asked->target && !npk_equal(asked->target, manifest->target)) ||
+        (asked->encoding && !npk_equal(asked->encoding, manifest->encoding)))
+        npk_notice(job, "%s is read as its manifest says, with --target %s --encoding %s",
+                   model->name, manifest->target, manifest->encoding);
+    return NPK_OK;
+}
+
+static npk_status choose_encoding(matcher *m, npk_job *job, npk_error *err)
+{
+    const npk_model *model = m->model;
+    const npk_encoding **best = &m->container->encoding;
+    if (m->container->manifest)
+        return take_manifests_encoding(m, job, err);
+    npk_target target = likely_target(m);
     NPK_TRY(npk_target_parse(job->options.target, &target, err));
-    NPK_TRY(npk_encoding_choose(model->family, target, job->options.encoding, best, err));
+    const char *first_guess = job->options.encoding;
+    if (!first_guess && target == NPK_TARGET_FLM)
+        first_guess = npk_encoding_implied(model->config);
+    NPK_TRY(npk_encoding_choose(model->family, target, first_guess, best, err));
     if (job->options.encoding)
         return NPK_OK;
     for (const char *const *name = npk_encoding_names(model->family, target); *name; name++) {

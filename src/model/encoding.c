@@ -45,6 +45,12 @@ const char *const *npk_encoding_names(const npk_family *family, npk_target targe
     return target == NPK_TARGET_FLM ? family->flm_encodings : family->engine_encodings;
 }
 
+const char *npk_encoding_implied(const npk_json *config)
+{
+    const char *model_type = npk_json_get_string(config, "model_type", "");
+    return npk_starts_with(model_type, "qwen2_5_vl") ? "q4_1" : NULL;
+}
+
 const npk_encoding *npk_encoding_find(const npk_family *family, npk_target target, const char *name)
 {
     const char *const *listed = npk_encoding_names(family, target);

@@ -32,6 +32,9 @@ typedef struct {
 /* The names that a family has for a target, newest first, then NULL. */
 const char *const *npk_encoding_names(const npk_family *family, npk_target target);
 
+/* FastFlowLM's encoding for a model type that departs from its family's newest, or NULL. */
+const char *npk_encoding_implied(const npk_json *config);
+
 /* With a NULL name, the newest. NULL if the family has no such encoding. */
 const npk_encoding *npk_encoding_find(const npk_family *family, npk_target target,
                                       const char *name);

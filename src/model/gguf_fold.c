@@ -79,8 +79,7 @@ static const char *settle(const npk_model *model, npk_tensor *tensor, bool rotat
 {
     bool is_head = npk_equal(tensor->name, NPK_HEAD);
     bool is_matrix = tensor->layer >= 0 && tensor->rule->storage >= NPK_AS_MATRIX;
-    if (!rotated && is_head && npk_tensor_is_ternary(tensor))
-        tensor->gain = 1; /* makes it floats, whose input nobody rotates */
+    tensor->outside_fold = !rotated && is_head;
     if (!rotated)
         return is_matrix && !npk_name_is_draft(tensor->name)
                    ? "is not folded, but others are; the engine rotates every matrix's input or "

@@ -49,7 +49,7 @@ static bool keeps_codes(const npk_tensor *tensor, uint32_t unit)
 
 bool npk_tensor_is_ternary(const npk_tensor *tensor)
 {
-    return tensor->store->ops->t2 && keeps_codes(tensor, NPK_T2_GROUP);
+    return tensor->store->ops->t2 && !tensor->outside_fold && keeps_codes(tensor, NPK_T2_GROUP);
 }
 
 npk_codes npk_tensor_codes(const npk_tensor *tensor)

@@ -73,6 +73,7 @@ typedef struct {
     float gain;      /* 0 means 1 */
     float addend;
 
+    bool outside_fold; /* its input is not rotated, so it must not pass for ternary */
     double read_error; /* relative; not 0 only where a lossy reading was asked for */
 
     const struct npk_rule *rule; /* its row in the family's table */

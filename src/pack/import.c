@@ -11,6 +11,7 @@
 #include "model/tokenizer_files.h"
 #include "pack/import_config.h"
 #include "pack/stream.h"
+#include "pack/verify.h"
 
 enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
 
@@ -58,18 +59,31 @@ static npk_status choose_encoding(importer *im, const npk_encoding **encoding, n
     if (!name && target == NPK_TARGET_1BIT && model->ternary &&
         npk_encoding_find(model->family, target, "t2"))
         name = "t2";
+    if (!name && target == NPK_TARGET_FLM)
+        name = npk_encoding_implied(model->config);
     if (!name && target == NPK_TARGET_FLM && im->base.matches && im->base.base->encoding &&
         npk_encoding_find(model->family, target, im->base.base->encoding))
         name = im->base.base->encoding;
     return npk_encoding_choose(model->family, target, name, encoding, err);
 }
 
+/* A lost scale or sign table is no gap: every tensor would be there, and would answer noise. */
+static bool concerns_whole_model(const npk_model *model, const npk_note *note)
+{
+    return !*note->subject || npk_equal(note->subject, NPK_CONFIG_FILE) ||
+           npk_equal(note->subject, npk_json_get_string(model->config, "q4nx_hadamard", NULL));
+}
+
 static npk_status gather_refusals(importer *im, npk_error *err)
 {
     npk_job *job = im->job;
     npk_plan *plan = &im->plan;
-    if (!job->options.allow_incomplete || !plan->count)
-        npk_notes_append(&im->refusals, &plan->gaps);
+    bool gaps_allowed = job->options.allow_incomplete && plan->count;
+    for (size_t i = 0; i < npk_notes_count(&plan->gaps); i++) {
+        const npk_note *gap = npk_notes_at(&plan->gaps, i);
+        if (!gaps_allowed || concerns_whole_model(im->model, gap))
+            npk_notes_add(&im->refusals, gap->subject, "%s", gap->message);
+    }
     if (im->like)
         npk_like_check(im->like, plan, &im->refusals);
     NPK_TRY(
@@ -220,6 +234,7 @@ static npk_status write_directory(importer *im, npk_error *err)
     NPK_TRY(npk_model_check_tail(im->model, err));
     NPK_TRY(npk_output_begin_dir(output, im->dir, im->job->options.force, bytes, err));
     NPK_TRY(check_replaceable(im, err));
+    NPK_TRY(npk_verify_before_use(im->job, im->model, err));
     NPK_TRY(write_small_files(im, err));
     NPK_TRY(write_container(im, err));
     NPK_TRY(write_manifest(im, err));

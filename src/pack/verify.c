@@ -242,6 +242,21 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
     return status;
 }
 
+npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err)
+{
+    const npk_container *container = model->container;
+    if (!container)
+        return NPK_OK;
+    npk_verifier v = {
+        .job = job, .header = container->header, .manifest = container->manifest, .model = model};
+    npk_status status = npk_verify_bytes(&v, err);
+    if (status == NPK_OK)
+        status = npk_notes_refuse(&v.problems, model->path, err);
+    npk_notes_free(&v.problems);
+    npk_arena_free(&v.arena);
+    return status;
+}
+
 npk_status npk_verify_verdict(const npk_json *report, npk_error *err)
 {
     const npk_json *problems = npk_json_get(report, "problems");

@@ -97,6 +97,8 @@ def test_wrong_flags_list_the_choices(gguf):
     assert "q4_1, q4_0" in refusal("import", gguf, "-n", "--encoding", "q4_k", status=2)
     assert "not a ternary" in refusal("import", gguf, "-n", "--target", "1bit", "--encoding", "t2")
     assert "ternary" in refusal("import", gguf, "-n", "--stream", "t2s2")
+    assert "64 or 128" in refusal("import", gguf, "-n", "--q2_0-group", 100, status=2)
+    assert "comes first" in refusal("--force", "import", gguf, status=2)
 
 
 def test_refusals_come_together_and_can_become_gaps(tmp_path):

@@ -1,0 +1,97 @@
+"""A model directory, ours or someone else's, as the source of an import."""
+
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+from chunk_reader import decode_chunks, entry_bytes
+from containers import edit_json, read_container
+from program import refusal, report, run
+from talking_models import Spec, Type, draw_weights, metadata, pack, save
+from ternary_formats import flip_bits
+
+
+def folded_spec():
+    return Spec("llama", 256, 256, 2, 2, 128, layers=1, vocab=320, matrices=Type.TQ2_0)
+
+
+def write_folded_layers(path):
+    """The layers are folded, and the embedding and head are not."""
+    spec = folded_spec()
+    matrices, rest = draw_weights(spec)
+    fold = {
+        "version": 1,
+        "block_size": 256,
+        "transform": "normalized-sylvester-walsh-hadamard",
+        "axis": "input-last-dimension",
+        "sign_mode": "identity",
+        "weight_names": [name for name in matrices if name.startswith("blk.")],
+    }
+    keys = metadata(spec) | {f"prism.hadamard.{key}": value for key, value in fold.items()}
+    return save(path, spec, keys, (spec.matrices, matrices), (Type.F32, rest))
+
+
+def test_a_changed_bit_does_not_get_a_new_checksum(tmp_path):
+    _, packed = pack(tmp_path, Spec("qwen3"))
+    flip_bits(packed / "model.q4nx", -4096)
+    message = refusal("import", packed, "-o", tmp_path / "again")
+    assert "v_proj.weight: its bytes have changed" in message
+    assert not (tmp_path / "again").exists()
+
+
+@pytest.mark.parametrize(
+    ("case", "diagnosis"), [("bad-qwen3-q8_0", "cut to 4 bits"), ("bad-qwen3-q4_0", "signed codes")]
+)
+def test_a_faulty_conversion_is_not_passed_on(vectors, tmp_path, case, diagnosis):
+    theirs = tmp_path / "theirs"
+    run("import", vectors / "q4nx" / case / "model.gguf", "-o", theirs)
+    (theirs / "npu-pack.json").unlink()
+    shutil.copyfile(vectors / "q4nx" / case / "model.q4nx", theirs / "model.q4nx")
+    assert diagnosis in refusal("import", theirs, "-o", tmp_path / "ours", "--target", "1bit")
+
+
+def test_qwen2_5_vl_has_unsigned_codes_unlike_its_family(tmp_path):
+    source, theirs = pack(tmp_path, Spec("qwen2"), "--encoding", "q4_1")
+    (theirs / "npu-pack.json").unlink()
+    edit_json(theirs / "config.json", lambda config: config.update(model_type="qwen2_5_vl"))
+    assert report("verify", theirs, "--against", source)["encoding"] == "q4_1"
+    assert report("import", source, "--dry-run", "--like", theirs)["encoding"] == "q4_1"
+    run("import", theirs, "-o", tmp_path / "ours")
+    assert read_container(tmp_path / "ours/model.q4nx") == read_container(theirs / "model.q4nx")
+
+
+def test_padding_that_came_from_another_converter_is_not_held_against_the_source(tmp_path):
+    source, theirs = pack(tmp_path, Spec("qwen2"))
+    (theirs / "npu-pack.json").unlink()
+    run("import", theirs, "-o", tmp_path / "ours", "--target", "1bit")
+    assert report("verify", tmp_path / "ours", "--against", source)["ok"]
+
+
+def test_flags_that_the_manifest_overrules_get_a_notice(tmp_path):
+    _, packed = pack(tmp_path, Spec("qwen2"))
+    assert not report("verify", packed, "--encoding", "q4_0s")["notices"]
+    assert "--encoding q4_0s" in report("verify", packed, "--encoding", "q4_1")["notices"][0]
+
+
+def test_allow_incomplete_drops_neither_a_fold_nor_a_scale(tmp_path):
+    packed, flags = tmp_path / "packed", ("-o", tmp_path / "out", "--allow-incomplete")
+    run("import", write_folded_layers(tmp_path / "folded.gguf"), "-o", packed)
+    (packed / "hadamard.had1").unlink()
+    assert "sign table" in refusal("import", packed, *flags)
+    edit_json(packed / "config.json", lambda config: config.pop("q4nx_hadamard"))
+    assert "sign table" in refusal("import", packed, *flags)
+
+    spec = Spec("llama", keys={"logit_scale": 0.25})
+    matrices, rest = draw_weights(spec)
+    scaled = save(tmp_path / "scaled.gguf", spec, metadata(spec), (Type.F32, matrices | rest))
+    assert "logit_scale" in refusal("import", scaled, *flags)
+
+
+def test_a_ternary_head_outside_the_fold_is_exact(tmp_path):
+    source, packed = write_folded_layers(tmp_path / "folded.gguf"), tmp_path / "packed"
+    run("import", source, "-o", packed)
+    head = draw_weights(folded_spec())[0]["output.weight"]
+    stored = decode_chunks("q4_1f", entry_bytes(packed / "model.q4nx", "lm_head.weight"), 256)
+    assert np.array_equal(stored, gguf.dequantize(gguf.quantize(head, Type.TQ2_0), Type.TQ2_0))
+    assert report("eval", packed, "--against", source, "--tokens", "1,2,3,4")["kl_mean"] < 0.01
