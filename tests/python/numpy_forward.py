@@ -57,7 +57,7 @@ class Forward:
         return plain * slowed, 1 + 0.1 * np.log(factor)
 
     def rope(self, x: Array) -> Array:
-        turned = self.keys.get("rope.dimension_count", x.shape[-1])
+        turned = self.keys["rope.dimension_count"]
         frequencies, gain = self.frequencies(turned)
         real, imaginary = slice(0, turned // 2), slice(turned // 2, turned)
         if self.arch == "llama":
