@@ -65,12 +65,12 @@ static void render(const npk_json *report)
                   npk_json_get_int(activations, "m", 0), k,
                   npk_json_get_string(activations, "pattern", ""));
     if (matrix)
-        cli_field("Next",
-                  "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64
-                  " --act %s --expect DEVICE_OUTPUT",
-                  npk_json_get_string(matrix, "path", ""),
-                  npk_json_get_string(matrix, "format", ""), k, npk_json_get_int(report, "n", 0),
-                  act);
+        cli_step("Next",
+                 "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64
+                 " --act %s --expect FILE",
+                 cli_argument(npk_json_get_string(matrix, "path", "")).text,
+                 npk_json_get_string(matrix, "format", ""), k, npk_json_get_int(report, "n", 0),
+                 cli_argument(act).text);
     else
         cli_field("Next", "add -o FILE for a test matrix; --single N,K gives it just one code");
 }

@@ -177,8 +177,8 @@ static npk_json *describe_weight(const npk_probe_request *r)
     npk_json_put_int(weight, "n", r->n);
     npk_json_put_int(weight, "k", r->k);
     npk_json_push(positions, describe_position(r, NULL));
-    if (r->rows % NPK_IMAGE_ROWS == 0) {
-        uint32_t core = r->n / (r->rows / (NPK_IMAGE_COLUMNS * NPK_IMAGE_COLUMN_CORES));
+    if (r->rows && r->rows % NPK_IMAGE_ROWS == 0) {
+        uint32_t core = r->n * NPK_IMAGE_COLUMNS * NPK_IMAGE_COLUMN_CORES / r->rows;
         npk_json_put_int(weight, "core", core);
         npk_json_put_int(weight, "column", core / NPK_IMAGE_COLUMN_CORES);
         for (size_t i = 0; i < NPK_LAYOUTS; i++)

@@ -5,7 +5,6 @@
 #include <immintrin.h>
 
 #include "base/bytes.h"
-#include "base/checked.h"
 #include "kernel/tile.h"
 
 /* The kernels are written for any number of rows and compiled for a few. Arrays of vectors turn
@@ -28,12 +27,12 @@
     {                                                                                              \
         if (rows == 1)                                                                             \
             tile(step, 1, tiling);                                                                 \
-        else if (rows == 2 || (most_rows) == 2)                                                    \
+        if (rows == 2)                                                                             \
             tile(step, 2, tiling);                                                                 \
-        else if (rows == 4 || (most_rows) == 4)                                                    \
-            tile(step, NPK_MIN(4, most_rows), tiling);                                             \
-        else                                                                                       \
-            tile(step, most_rows, tiling);                                                         \
+        if (rows == 4 && (most_rows) >= 4)                                                         \
+            tile(step, 4, tiling);                                                                 \
+        if (rows == 8 && (most_rows) == 8)                                                         \
+            tile(step, 8, tiling);                                                                 \
     }
 
 #define in_both_halves(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)

@@ -11,6 +11,9 @@
 
 enum { MAX_ROWS = 8, BLOCK_K = 16 };
 
+/* For running sums. Held as __m512i, gcc 12 copies each of them around every loop. */
+typedef int32_t int32x16 __attribute__((vector_size(64)));
+
 /* A tile's worth of one activation row. */
 typedef struct {
     int16_t offsets[32]; /* what the bias adds to each of the tile's 2 or 8 groups */
@@ -133,10 +136,11 @@ NPK_INLINE void sum_group(const npk_tile_step *step, size_t rows, npk_tiling til
     const prepared *row = (const prepared *)step->prepared;
     size_t blocks = tiling == NPK_TILING_PB16I ? 2 : 8;
     size_t chains = rows < 4 ? 4 / rows : 1; /* to a sum: eight in all hide vpdpbusd's latency */
-    __m512i sum[MAX_ROWS][2], transposed[2][8];
+    int32x16 sum[MAX_ROWS][2];
+    __m512i transposed[2][8];
     NPK_UNROLL
     for (size_t i = 0; i < rows * chains; i++)
-        sum[i][0] = sum[i][1] = _mm512_setzero_si512();
+        sum[i][0] = sum[i][1] = (int32x16){0};
     for (size_t nb = 0; tiling == NPK_TILING_T2 && nb < 2; nb++)
         transpose_t2(step->tile + 1024 * nb + 32 * g, transposed[nb]);
 
@@ -156,8 +160,8 @@ NPK_INLINE void sum_group(const npk_tile_step *step, size_t rows, npk_tiling til
             for (size_t r = 0; r < rows; r++) {
                 __m512i a = _mm512_set1_epi32((int)npk_load_u32(row[r].a + BLOCK_K * kb + 4 * q));
                 size_t i = r + q % chains * rows;
-                sum[i][0] = _mm512_dpbusd_epi32(sum[i][0], first, a);
-                sum[i][1] = _mm512_dpbusd_epi32(sum[i][1], second, a);
+                sum[i][0] = (int32x16)_mm512_dpbusd_epi32((__m512i)sum[i][0], first, a);
+                sum[i][1] = (int32x16)_mm512_dpbusd_epi32((__m512i)sum[i][1], second, a);
             }
         }
     }
@@ -167,8 +171,8 @@ NPK_INLINE void sum_group(const npk_tile_step *step, size_t rows, npk_tiling til
         size_t r = at / 2, nb = at % 2;
         NPK_UNROLL
         for (size_t chain = 1; chain < chains; chain++)
-            sum[r][nb] = _mm512_add_epi32(sum[r][nb], sum[r + chain * rows][nb]);
-        out[r][nb] = shift_into_place(tiling, sum[r][nb]);
+            sum[r][nb] += sum[r + chain * rows][nb];
+        out[r][nb] = shift_into_place(tiling, (__m512i)sum[r][nb]);
     }
 }
 
