@@ -28,10 +28,10 @@ static cli_word value(const npk_json *object, const char *key)
 
 static void render_geometry(const npk_json *dims)
 {
-    cli_field("model", "%s: %s layers, hidden %s, MLP %s, vocabulary %s", word(dims, "model_type"),
+    cli_field("Model", "%s: %s layers, hidden %s, MLP %s, vocabulary %s", word(dims, "model_type"),
               value(dims, "num_hidden_layers").text, value(dims, "hidden_size").text,
               value(dims, "intermediate_size").text, value(dims, "vocab_size").text);
-    cli_field("attention", "%s heads of %s, %s key/value heads, rope_theta %s",
+    cli_field("Attention", "%s heads of %s, %s key/value heads, rope_theta %s",
               value(dims, "num_attention_heads").text, value(dims, "head_dim").text,
               value(dims, "num_key_value_heads").text, value(dims, "rope_theta").text);
 }
@@ -40,31 +40,31 @@ static void render_graph(const npk_json *report)
 {
     const npk_json *weights = npk_json_get(report, "graph_weights");
     if (!npk_json_get(report, "graph")) {
-        cli_field("graph", "missing");
+        cli_field("Graph", "missing");
         return;
     }
-    cli_field("graph", "%s: %" PRId64 " matrices, %" PRId64 " placeholders, %s of external data",
+    cli_field("Graph", "%s: %" PRId64 " matrices, %" PRId64 " placeholders, %s of external data",
               word(report, "graph"), number(weights, "real_weight_initializers"),
               number(weights, "weightless_matmuls"),
               cli_bytes(number(weights, "external_data_present")).text);
     if (number(weights, "packed_weight_siblings"))
-        cli_field("packed", "%" PRId64 " blobs; %" PRId64 " have the length of .fconst units",
+        cli_field("Packed", "%" PRId64 " blobs; %" PRId64 " have the length of .fconst units",
                   number(weights, "packed_weight_siblings"),
                   number(weights, "packed_with_unit_length"));
     if (npk_json_get(report, "embedding_graph"))
-        cli_field("embedding", "%s", word(report, "embedding_graph"));
+        cli_field("Embedding", "%s", word(report, "embedding_graph"));
 }
 
 static void render_token(const npk_json *token)
 {
     cli_field("Token file", "%" PRId64 " bytes", number(token, "bytes"));
     if (npk_json_get(token, "stride"))
-        cli_field("measured", "%s form, blocks of %" PRId64 " bytes, QK gains: %s",
+        cli_field("Measured", "%s form, blocks of %" PRId64 " bytes, QK gains: %s",
                   word(token, "form"), number(token, "stride"), word(token, "qk_gains"));
     if (npk_json_get(token, "marker_offset"))
-        cli_field("marker", "at byte %" PRId64, number(token, "marker_offset"));
+        cli_field("Marker", "at byte %" PRId64, number(token, "marker_offset"));
     if (npk_json_get(token, "row"))
-        cli_field("row", "%s (%s)", word(token, "row"), word(token, "row_origin"));
+        cli_field("Row", "%s (%s)", word(token, "row"), word(token, "row_origin"));
 }
 
 static void render_head(const npk_json *report)
@@ -72,10 +72,10 @@ static void render_head(const npk_json *report)
     const npk_json *check = npk_json_get(report, "head_check");
     const char *place = npk_equal(word(report, "head_source"), "graph") ? "graph" : "Token file";
     if (npk_json_get_bool(check, "matches_embedding", false))
-        cli_field("head", "in the %s; correlation %.4f with the embedding over %" PRId64 " rows",
+        cli_field("Head", "in the %s; correlation %.4f with the embedding over %" PRId64 " rows",
                   place, npk_json_get_real(check, "corr", 0), number(check, "rows_compared"));
     else if (npk_json_get(report, "head_source"))
-        cli_field("head", "in the %s; not the embedding, so unverified", place);
+        cli_field("Head", "in the %s; not the embedding, so unverified", place);
 }
 
 static void render_tensors(const npk_json *tensors)
@@ -113,10 +113,10 @@ static void render_verdict(const npk_json *report)
 void cli_render_pack(const npk_json *report)
 {
     const npk_json *blocks = npk_json_get(report, "block_size");
-    cli_field("format", "Ryzen AI pack, %s genre", word(report, "genre"));
+    cli_field("Format", "Ryzen AI pack, %s genre", word(report, "genre"));
     render_geometry(npk_json_get(report, "dims"));
     if (npk_json_get(blocks, "layers") || npk_json_get(blocks, "head"))
-        cli_field("block size", "%s in the layers, %s in the head", value(blocks, "layers").text,
+        cli_field("Block size", "%s in the layers, %s in the head", value(blocks, "layers").text,
                   value(blocks, "head").text);
     render_graph(report);
     if (npk_json_get(report, "token"))
@@ -124,7 +124,7 @@ void cli_render_pack(const npk_json *report)
     render_head(report);
     bool has_tokenizer =
         npk_json_get_bool(npk_json_get(report, "text_artifacts"), "servable", false);
-    cli_field("tokenizer", "tokenizer.json%s", has_tokenizer ? "" : " is missing");
+    cli_field("Tokenizer", "tokenizer.json%s", has_tokenizer ? "" : " is missing");
     if (npk_json_get(report, "tensors"))
         render_tensors(npk_json_get(report, "tensors"));
     render_verdict(report);

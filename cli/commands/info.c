@@ -92,7 +92,7 @@ static void render_counts(const npk_json *report, const npk_json *section)
     }
     flush_field("tensors", &text);
     if (npk_json_get(report, "bits_per_weight"))
-        cli_field("weights", "%s as stored, at %.2f bits each",
+        cli_field("Weights", "%s as stored, at %.2f bits each",
                   count_of_weights(npk_json_get_real(report, "weights", 0)).text,
                   npk_json_get_real(report, "bits_per_weight", 0));
 
@@ -111,7 +111,7 @@ static void render_encodings(const npk_json *model)
 {
     const npk_json *stored = npk_json_get(model, "stored_as");
     if (stored)
-        cli_field("encoding", "%s for target %s, %s%s", npk_json_get_string(stored, "encoding", ""),
+        cli_field("Encoding", "%s for target %s, %s%s", npk_json_get_string(stored, "encoding", ""),
                   npk_json_get_string(stored, "target", ""),
                   npk_json_get(stored, "source") ? "from " : "assumed from the chunk widths",
                   npk_json_get_string(stored, "source", ""));
@@ -208,7 +208,7 @@ static void render(const npk_json *report)
                               ? container
                               : npk_json_get(report, npk_json_get_string(report, "format", "")));
     if (artifacts && !npk_json_get_bool(artifacts, "servable", false))
-        cli_field("tokenizer", "there is no tokenizer.json");
+        cli_field("Tokenizer", "there is no tokenizer.json");
     render_encodings(npk_json_get(report, "model"));
     if (base)
         cli_field("FastFlowLM", "%s", npk_json_get_string(base, "summary", ""));

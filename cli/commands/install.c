@@ -5,12 +5,12 @@
 
 static void render_installed(const npk_json *report)
 {
-    cli_field("installed", "%s", npk_json_get_string(report, "tag", ""));
-    cli_field("base", "%s, with its kernels and flm_version %s",
+    cli_field("Installed", "%s", npk_json_get_string(report, "tag", ""));
+    cli_field("Base", "%s, with its kernels and flm_version %s",
               npk_json_get_string(report, "base", ""),
               npk_json_get_string(report, "flm_version", ""));
-    cli_field("directory", "%s", npk_json_get_string(report, "directory", ""));
-    cli_field("model list", "%s", npk_json_get_string(report, "model_list", ""));
+    cli_field("Directory", "%s", npk_json_get_string(report, "directory", ""));
+    cli_field("Model list", "%s", npk_json_get_string(report, "model_list", ""));
 
     const npk_json *environment = npk_json_get(report, "environment");
     npk_json_member any = {0};

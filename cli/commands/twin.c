@@ -12,20 +12,20 @@ static int64_t number(const npk_json *report, const char *key)
 
 static void render(const npk_json *report)
 {
-    cli_field("marker", "at byte %" PRId64 " of each block of %" PRId64,
+    cli_field("Marker", "at byte %" PRId64 " of each block of %" PRId64,
               number(report, "header_off"), number(report, "stride_1_9"));
-    cli_field("layers", "residual of %" PRId64 " bytes in %s; the limit is %" PRId64,
+    cli_field("Layers", "residual of %" PRId64 " bytes in %s; the limit is %" PRId64,
               number(report, "layer_residual_bytes"), cli_bytes(number(report, "layer_bytes")).text,
               number(report, "residual_limit"));
-    cli_field("tail", "residual of %" PRId64 " bytes in %s", number(report, "tail_residual_bytes"),
+    cli_field("Tail", "residual of %" PRId64 " bytes in %s", number(report, "tail_residual_bytes"),
               cli_bytes(number(report, "tail_bytes")).text);
     if (number(report, "surplus_bytes"))
-        cli_field("surplus", "%" PRId64 " bytes at the end of the 1.9 file, not compared",
+        cli_field("Surplus", "%" PRId64 " bytes at the end of the 1.9 file, not compared",
                   number(report, "surplus_bytes"));
     const npk_json *controls = npk_json_get(report, "controls");
     for (size_t i = 0; i < npk_json_length(controls); i++) {
         const npk_json *control = npk_json_at(controls, i);
-        cli_field(i ? "" : "controls", "%s leaves %" PRId64 " bytes in the layers",
+        cli_field(i ? "" : "Controls", "%s leaves %" PRId64 " bytes in the layers",
                   npk_json_get_string(control, "change", ""),
                   number(control, "layer_residual_bytes"));
     }

@@ -25,7 +25,6 @@ npk_status npk_ryzen_open_file(npk_arena *arena, const char *path, npk_file **fi
     return NPK_OK;
 }
 
-/* *tree stays NULL if the file is not there. */
 static void fill(npk_json *config, const char *key, const npk_json *value)
 {
     if (value && !npk_json_get(config, key))
