@@ -26,6 +26,8 @@ static bool lists(const npk_json *files, const char *name)
 /* Does nothing if `dir` lacks the file, or it has been added. */
 static npk_status add_file(const writer *w, const char *dir, const char *name, npk_error *err)
 {
+    if (!npk_json_is_whole(w->files))
+        return npk_no_memory(err);
     if (!npk_dir_has(dir, name) || lists(w->files, name))
         return NPK_OK;
     npk_path from, to;
