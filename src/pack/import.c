@@ -86,6 +86,10 @@ static npk_status gather_refusals(importer *im, npk_error *err)
     }
     if (im->like)
         npk_like_check(im->like, plan, &im->refusals);
+    if (plan->encoding->ternary) {
+        npk_sealed_keys_check(job, im->model, &im->refusals);
+        npk_sealed_keys_check(job, im->like, &im->refusals);
+    }
     NPK_TRY(
         npk_tokenizer_files_plan(job, im->model, &plan->arena, &im->refusals, &im->tokenizer, err));
     if (job->options.layout && !plan->encoding->ternary)

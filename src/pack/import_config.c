@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "format/had1.h"
 #include "model/container.h"
+#include "pack/image_config.h"
 
 static const char *const tower_keys[] = {"vision_model_weight", "audio_model_weight"};
 
@@ -106,6 +107,29 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
     npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
 }
 
+void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refusals)
+{
+    npk_images_place place;
+    if (!donor || !donor->container ||
+        npk_images_locate(donor->dir, donor->config, &place, NULL) != NPK_OK || !place.layout)
+        return;
+    const npk_layout *theirs = place.layout;
+    const npk_layout *ours = job->options.layout ? npk_layout_named(job->options.layout) : NULL;
+    for (size_t i = 0; i < NPK_COUNT(theirs->sealed_keys); i++) {
+        const char *key = theirs->sealed_keys[i];
+        if (!*npk_json_get_string(donor->config, key, ""))
+            continue;
+        if (!ours)
+            npk_notice(job, "%s, taken from %s, is a kernel for %s images; stream with --layout %s",
+                       key, donor->path, theirs->name, theirs->name);
+        else if (ours != theirs && npk_equal(ours->config_name, theirs->config_name))
+            npk_notes_add(refusals, "--stream",
+                          "%s of %s is a kernel for %s images, which would misread %s ones; give "
+                          "--stream %s",
+                          key, donor->path, theirs->name, ours->name, theirs->name);
+    }
+}
+
 static npk_status link_if_present(const char *from_dir, const char *name, const char *dir,
                                   npk_error *err)
 {
@@ -124,8 +148,9 @@ npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err)
     static const char *const kernels[] = {"kernels", "kernels-m16", "plan.json", "npu"};
     for (size_t i = 0; i < NPK_COUNT(kernels); i++)
         NPK_TRY(link_if_present(like->dir, kernels[i], dir, err));
-    for (size_t i = 0; i < NPK_COUNT(tower_keys); i++)
-        NPK_TRY(link_if_present(like->dir, npk_json_get_string(like->config, tower_keys[i], ""),
-                                dir, err));
+    /* The towers and sealed kernels, where a key names a file beside the config. */
+    for (npk_json_member m = {0}; npk_json_next(like->config, &m);)
+        if (belongs_to_kernels(m.key))
+            NPK_TRY(link_if_present(like->dir, npk_json_as_string(m.value, ""), dir, err));
     return NPK_OK;
 }

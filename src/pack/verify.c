@@ -123,9 +123,12 @@ static void compare_configs(npk_verifier *v)
         stated.vocab = source->dims.vocab;
     npk_dims_compare(&stated, NPK_CONFIG_FILE, &source->dims, "the source", NPK_CONFIG_FILE,
                      &v->problems);
-    if (npk_json_get(source->config, "rope_scaling") &&
-        !npk_json_get(model->config, "rope_scaling"))
+    bool source_scales = npk_json_get(source->config, "rope_scaling");
+    bool config_scales = npk_json_get(model->config, "rope_scaling");
+    if (source_scales && !config_scales)
         npk_notice(v->job, "the source scales RoPE, but config.json has no rope_scaling");
+    if (config_scales && !source_scales)
+        npk_notice(v->job, "config.json has rope_scaling, but the source states none");
 }
 
 static void compare_models(npk_verifier *v)

@@ -95,3 +95,23 @@ def test_a_ternary_head_outside_the_fold_is_exact(tmp_path):
     stored = decode_chunks("q4_1f", entry_bytes(packed / "model.q4nx", "lm_head.weight"), 256)
     assert np.array_equal(stored, gguf.dequantize(gguf.quantize(head, Type.TQ2_0), Type.TQ2_0))
     assert report("eval", packed, "--against", source, "--tokens", "1,2,3,4")["kl_mean"] < 0.01
+
+
+def test_a_sealed_kernel_keeps_its_version_through_an_import(tmp_path):
+    source, base, out = tmp_path / "m.gguf", tmp_path / "base", tmp_path / "out"
+    run("sample", "-o", source, "--arch", "llama", "--layers", 1)
+    run("import", source, "-o", base, "--stream", "t2s1")
+    (base / "all.elf").write_text("kernel")
+    edit_json(base / "config.json", lambda config: config.update(q4nx_t2s_sealed_elf="all.elf"))
+    for given in ([base], [source, "--like", base]):
+        assert "--stream t2s1" in refusal("import", *given, "-o", out, "--stream", "t2s2")
+        assert "--layout t2s1" in " ".join(report("import", *given, "--dry-run")["notices"])
+    run("import", source, "--like", base, "-o", out, "--stream", "t2s1")
+    assert (out / "all.elf").read_text() == "kernel"
+
+
+def test_rope_scaling_that_the_source_lacks_gets_a_notice(tmp_path):
+    source, packed = pack(tmp_path, Spec("qwen3"))
+    scaling = {"rope_type": "linear", "factor": 4}
+    edit_json(packed / "config.json", lambda config: config.update(rope_scaling=scaling))
+    assert "rope_scaling" in report("verify", packed, "--against", source)["notices"][0]
