@@ -8,6 +8,7 @@
 #include "codec/floats.h"
 #include "host/net.h"
 #include "host/ops.h"
+#include "model/container.h"
 
 /* Two models have parted where their hidden states first differ by this relative RMS error.
  * Four-bit weights stay below it. */
@@ -239,6 +240,11 @@ static npk_status run_trial(trial *t, const char *path, npk_error *err)
 {
     NPK_TRY(npk_model_open(t->job, path, &t->models[PACKED], err));
     NPK_TRY(npk_net_check(t->models[PACKED], err));
+    /* The source is read as import read it: rounding was asked for, or is not needed. */
+    const npk_container *container = t->models[PACKED]->container;
+    const npk_manifest *manifest = container ? container->manifest : NULL;
+    t->job->options.round_scale |= manifest != NULL;
+    t->job->options.clamp |= manifest && manifest->clamped;
     NPK_TRY(npk_model_open_source(t->job, t->request->source, &t->models[SOURCE], err));
     NPK_TRY(npk_net_check(t->models[SOURCE], err));
     NPK_TRY(check_sizes(t, err));

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import gguf
 import numpy as np
 import pytest
 from numpy_forward import Forward, log_softmax
@@ -80,6 +81,16 @@ def test_a_broken_tokenizer_fails_the_gate(models, copy):
         "eval", copy, "--against", models[0], "--text", copy / "text", "--max-kl", 9, status=1
     )
     assert got["tokenizers_agree"] is False and "at token 1 " in got["notices"][-1]
+
+
+def test_the_source_is_clamped_if_import_clamped_it(tmp_path):
+    spec = Spec("llama", 256, 256, 2, 2, 128, layers=1, matrices=Type.TQ2_0)
+    source = write_gguf(tmp_path / "model.gguf", spec)
+    tensor = next(t for t in gguf.GGUFReader(source, "r+").tensors if "ffn_up" in t.name)
+    tensor.data[0, 0] = 0xFF  # four +2 codes
+    report("import", source, "-o", tmp_path / "packed", "--clamp")
+    flags = ["--against", source, "--tokens", "1,2,3", "--float"]
+    assert report("eval", tmp_path / "packed", *flags)["kl_mean"] < 1e-4
 
 
 def test_refusals(tmp_path, models, copy):
