@@ -201,11 +201,32 @@ static npk_json *describe(run *r)
     return report;
 }
 
+/* Not even `force` lets the logits replace a file of the model that is being read. */
+static npk_status check_logits_path(const npk_model *model, const char *path, npk_error *err)
+{
+    static const char *const endings[] = {".q4nx",  ".json", ".jinja",       ".had1", ".t2s",
+                                          ".pb16i", ".ref",  ".safetensors", ".gguf", ".onnx"};
+    if (npk_os_kind(path) != NPK_REGULAR)
+        return NPK_OK;
+    npk_path output, input;
+    NPK_TRY(npk_os_resolve(&output, path, err));
+    NPK_TRY(npk_os_resolve(&input, model->dir ? model->dir : model->path, err));
+    bool in_use = npk_equal(input.text, output.text);
+    for (size_t i = 0; i < NPK_COUNT(endings); i++)
+        in_use |= npk_path_contains(input.text, output.text) && npk_ends_with(path, endings[i]);
+    if (in_use)
+        return npk_fail(err, NPK_ERR_USAGE, "%s is part of the model; give --logits another path",
+                        path);
+    return NPK_OK;
+}
+
 static npk_status generate(run *r, const char *path, npk_error *err)
 {
     const npk_generation *request = r->request;
     NPK_TRY(npk_model_open(r->job, path, &r->model, err));
     NPK_TRY(npk_net_check(r->model, err));
+    if (request->logits_path)
+        NPK_TRY(check_logits_path(r->model, request->logits_path, err));
     NPK_TRY(read_prompt(r, err));
     NPK_TRY(npk_net_open(r->job, r->model, (uint32_t)r->limit, request->in_float, &r->arena,
                          &r->net, err));

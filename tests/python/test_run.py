@@ -236,6 +236,9 @@ def test_logits_replace_a_file_only_by_force(tmp_path, small):
     (tmp_path / "out").write_text("mine")
     refusal("run", small[1], "--tokens", 1, "--logits", tmp_path / "out", status=2)
     assert (tmp_path / "out").read_text() == "mine"
+    for model, path in ((small[0], small[0]), (small[1], small[1] / "model.q4nx")):
+        message = refusal("run", model, "--tokens", 1, "--logits", path, "--force", status=2)
+        assert "part of the model" in message
 
 
 def test_what_it_cannot_compute_is_refused_by_name(tmp_path, small):
