@@ -41,9 +41,9 @@ static void render_format(const npk_json *report)
     npk_text_printf(&text, ", %s", cli_bytes(npk_json_get_int(report, "file_bytes", 0)).text);
     if (files > 1)
         npk_text_printf(&text, " in %zu files", files);
-    flush_field("format", &text);
+    flush_field("Format", &text);
     npk_text_escape(&text, npk_json_get_string(gguf, "name", ""));
-    flush_field("name", &text);
+    flush_field("Name", &text);
 }
 
 static void render_model(const npk_json *report)
@@ -61,7 +61,7 @@ static void render_model(const npk_json *report)
         npk_text_printf(&text, ", %" PRId64 " experts", npk_json_get_int(model, "experts", 0));
     if (npk_json_get_bool(model, "tied", false))
         npk_text_printf(&text, ", head tied to the embedding");
-    flush_field(model ? "family" : "model type", &text);
+    flush_field(model ? "Family" : "Model type", &text);
 }
 
 static void render_dims(const npk_json *dims)
@@ -77,7 +77,7 @@ static void render_dims(const npk_json *dims)
         if (value > 0)
             npk_text_printf(&text, "%s%s=%.10g", text.length ? " " : "", labels[i][1], value);
     }
-    flush_field("shape", &text);
+    flush_field("Shape", &text);
 }
 
 static void render_counts(const npk_json *report, const npk_json *section)
@@ -90,7 +90,7 @@ static void render_counts(const npk_json *report, const npk_json *section)
         npk_text_escape(&text, m.key);
         separator = ", ";
     }
-    flush_field("tensors", &text);
+    flush_field("Tensors", &text);
     if (npk_json_get(report, "bits_per_weight"))
         cli_field("Weights", "%s as stored, at %.2f bits each",
                   count_of_weights(npk_json_get_real(report, "weights", 0)).text,
@@ -104,7 +104,7 @@ static void render_counts(const npk_json *report, const npk_json *section)
     }
     if (count > UNASSIGNED_SHOWN)
         npk_text_printf(&text, " and %zu more", count - UNASSIGNED_SHOWN);
-    flush_field("unassigned", &text);
+    flush_field("Unassigned", &text);
 }
 
 static void render_encodings(const npk_json *model)
@@ -124,7 +124,7 @@ static void render_encodings(const npk_json *model)
                             npk_json_as_string(npk_json_at(m.value, i), ""));
         }
     }
-    flush_field("encodings", &text);
+    flush_field("Encodings", &text);
 }
 
 /* Returns whether the row was marked as assumed. */
