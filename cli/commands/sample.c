@@ -6,11 +6,12 @@
 
 static void render(const npk_json *report)
 {
+    int64_t layers = npk_json_get_int(report, "layers", 0);
     const char *output = npk_json_get_string(report, "output", "");
     cli_field("Wrote", "%s, %s", output, cli_bytes(npk_json_get_int(report, "bytes", 0)).text);
-    cli_field("Model", "%s, %" PRId64 " layers, %.0f million random weights",
-              npk_json_get_string(report, "architecture", ""),
-              npk_json_get_int(report, "layers", 0), npk_json_get_real(report, "weights", 0) / 1e6);
+    cli_field("Model", "%s, %" PRId64 " layer%s, %.0f million random weights",
+              npk_json_get_string(report, "architecture", ""), layers, layers == 1 ? "" : "s",
+              npk_json_get_real(report, "weights", 0) / 1e6);
     cli_field("Weights", "%s, %s", npk_json_get_string(report, "type", ""),
               npk_json_get_bool(report, "folded", false) ? "Hadamard-folded" : "not folded");
     cli_step("Next", "npu-pack import %s -o DIR", cli_argument(output).text);

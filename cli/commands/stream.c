@@ -69,7 +69,7 @@ static const cli_flag flags[] = {
     {"from", 0, "IMAGES", "restream this folder of images instead of the t2 chunks"},
     {"from-layout", 0, "L", "their layout, if nothing records it"},
     {"allow-incomplete", 0, NULL, "restream a folder that lacks some of the model's images"},
-    {"dry-run", 0, NULL, "check and report, but write nothing"},
+    {"dry-run", 'n', NULL, "check and report, but write nothing"},
     {0},
 };
 

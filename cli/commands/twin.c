@@ -34,7 +34,7 @@ static void render(const npk_json *report)
            npk_json_get_string(report, "row", ""));
     const npk_json *check = npk_json_get(report, "check_row");
     if (!check)
-        cli_step("With that row in FILE", "npu-pack import PACK -o DIR --rules FILE");
+        cli_step("Next", "put that row in FILE, then: npu-pack import PACK -o DIR --rules FILE");
     else if (npk_json_get_bool(check, "ok", false))
         cli_line("The table's row is what the pair measures.");
 }

@@ -133,6 +133,13 @@ npk_status npk_check_space(const char *where, const char *name, uint64_t bytes, 
                     (double)bytes / 1e6, (double)free_bytes / 1e6);
 }
 
+bool npk_is_same_file(const char *a, const char *b)
+{
+    npk_path first, second;
+    return npk_os_resolve(&first, a, NULL) == NPK_OK &&
+           npk_os_resolve(&second, b, NULL) == NPK_OK && npk_equal(first.text, second.text);
+}
+
 bool npk_dir_has(const char *dir, const char *name)
 {
     npk_path path;

@@ -25,6 +25,9 @@ npk_status npk_link_or_copy(npk_job *job, const char *from, const char *to, npk_
 /* Fails, naming `name`, unless the file system of `where` has that much room. */
 npk_status npk_check_space(const char *where, const char *name, uint64_t bytes, npk_error *err);
 
+/* Whether both exist, and are one file once links are followed. */
+bool npk_is_same_file(const char *a, const char *b);
+
 /* Whether `dir` has an entry `name`; a dangling link counts, so that opening it names it. */
 bool npk_dir_has(const char *dir, const char *name);
 

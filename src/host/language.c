@@ -67,11 +67,8 @@ static npk_status open_folder(npk_language *language, npk_error *err)
     const char *dir = language->model->dir;
     if (npk_dir_has(dir, "tokenizer.json"))
         NPK_TRY(read_tokenizer(language, err));
-    npk_path path;
-    npk_json *settings = NULL;
-    NPK_TRY(npk_path_join(&path, dir, "tokenizer_config.json", err));
-    if (npk_os_kind(path.text) != NPK_MISSING)
-        NPK_TRY(npk_json_load(path.text, NULL, &settings, err));
+    npk_json *settings;
+    NPK_TRY(npk_json_load_in(dir, "tokenizer_config.json", NULL, &settings, err));
     if (language->tokenizer)
         choose_bos(language, settings);
     npk_status status = add_stops(language, settings, err);

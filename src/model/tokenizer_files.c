@@ -198,16 +198,6 @@ static npk_status plan_from_gguf(planner *p, npk_job *job, npk_error *err)
                            gguf_token(vocab, files->stop_count ? files->stops[0] : -1), err);
 }
 
-/* *tree is NULL if the folder has no such file. */
-static npk_status load_optional(const char *folder, const char *name, npk_arena *owner,
-                                npk_json **tree, npk_error *err)
-{
-    npk_path path;
-    *tree = NULL;
-    NPK_TRY(npk_path_join(&path, folder, name, err));
-    return npk_dir_has(folder, name) ? npk_json_load(path.text, owner, tree, err) : NPK_OK;
-}
-
 static npk_status read_outline(planner *p, npk_error *err)
 {
     npk_path *path = npk_arena_alloc(&p->scratch, 1, sizeof *path); /* the outline borrows it */
@@ -246,7 +236,7 @@ static npk_status find_template(planner *p, npk_error *err)
     }
     npk_json *holder = files->settings;
     if (!template_in(holder))
-        NPK_TRY(load_optional(files->folder, "chat_template.json", &p->scratch, &holder, err));
+        NPK_TRY(npk_json_load_in(files->folder, "chat_template.json", &p->scratch, &holder, err));
     const char *found = template_in(holder);
     files->chat_template = found ? npk_arena_printf(p->arena, "%s", found) : NULL;
     return found && !files->chat_template ? npk_no_memory(err) : NPK_OK;
@@ -288,9 +278,11 @@ static npk_status plan_from_folder(planner *p, npk_error *err)
     files->folder = p->model->dir;
     NPK_TRY(measure_folder(files, err));
     npk_json *map, *generation;
-    NPK_TRY(load_optional(files->folder, "generation_config.json", &p->scratch, &generation, err));
-    NPK_TRY(load_optional(files->folder, "special_tokens_map.json", &p->scratch, &map, err));
-    NPK_TRY(load_optional(files->folder, "tokenizer_config.json", p->arena, &files->settings, err));
+    NPK_TRY(
+        npk_json_load_in(files->folder, "generation_config.json", &p->scratch, &generation, err));
+    NPK_TRY(npk_json_load_in(files->folder, "special_tokens_map.json", &p->scratch, &map, err));
+    NPK_TRY(
+        npk_json_load_in(files->folder, "tokenizer_config.json", p->arena, &files->settings, err));
     bool present = has_tokenizer(files);
     if (present)
         NPK_TRY(read_outline(p, err));

@@ -64,13 +64,6 @@ static npk_status choose_shape(converter *c, npk_error *err)
     return c->image.ref ? NPK_OK : npk_no_memory(err);
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    npk_path first, second;
-    return npk_os_resolve(&first, a, NULL) == NPK_OK &&
-           npk_os_resolve(&second, b, NULL) == NPK_OK && npk_equal(first.text, second.text);
-}
-
 static npk_status check_paths(converter *c, npk_error *err)
 {
     const char *output = c->asked->output, *input = npk_file_path(c->input.file);
@@ -82,8 +75,8 @@ static npk_status check_paths(converter *c, npk_error *err)
     if (npk_equal(c->ref_path.text, output))
         return npk_fail(err, NPK_ERR_USAGE, "%s would be its own side table; end it in %s", output,
                         c->image.layout ? c->image.layout->extension : "");
-    if (is_same_file(output, input) || is_same_file(output, input_ref.text) ||
-        is_same_file(c->ref_path.text, input))
+    if (npk_is_same_file(output, input) || npk_is_same_file(output, input_ref.text) ||
+        npk_is_same_file(c->ref_path.text, input))
         return npk_fail(err, NPK_ERR_USAGE,
                         "writing %s would replace the input; choose another name", output);
     return NPK_OK;

@@ -10,6 +10,7 @@
 #include "pack/flm_bases.h"
 #include "pack/info_dims.h"
 #include "pack/info_listing.h"
+#include "pack/plan.h"
 
 typedef struct {
     npk_job *job;
@@ -184,13 +185,15 @@ static npk_status survey_container(survey *s)
     return NPK_OK;
 }
 
-static npk_json *list_encodings(const npk_family *family)
+static npk_json *list_encodings(const npk_model *model)
 {
+    const npk_family *family = model->family;
     npk_json *by_target = npk_json_object();
     for (npk_target target = NPK_TARGET_FLM; target <= NPK_TARGET_1BIT; target++) {
         npk_json *names = npk_json_array();
         for (const char *const *name = npk_encoding_names(family, target); *name; name++)
-            if (!npk_encoding_find(family, target, *name)->read_only)
+            if (npk_plan_check_encoding(model, npk_encoding_find(family, target, *name), NULL) ==
+                NPK_OK)
                 npk_json_push(names, npk_json_string(*name));
         npk_json_put(by_target, npk_target_name(target), names);
     }
@@ -219,7 +222,7 @@ static npk_json *describe_model(const npk_model *model)
     npk_json_put_int(facts, "experts", model->dims.experts);
     npk_json_put_int(facts, "fold_block", model->fold ? model->fold_block : 0);
     npk_json_put_string(facts, "default_target", npk_target_name(model->default_target));
-    npk_json_put(facts, "encodings", list_encodings(model->family));
+    npk_json_put(facts, "encodings", list_encodings(model));
     if (model->container)
         npk_json_put(facts, "stored_as", describe_encoding(model));
     return facts;

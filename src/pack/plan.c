@@ -69,8 +69,8 @@ static int compare_slots(const void *left, const void *right)
     return by_dtype ? (int)by_dtype : strcmp(a->entry.name, b->entry.name);
 }
 
-static npk_status check_encoding(const npk_model *model, const npk_encoding *encoding,
-                                 npk_error *err)
+npk_status npk_plan_check_encoding(const npk_model *model, const npk_encoding *encoding,
+                                   npk_error *err)
 {
     if (encoding->read_only)
         return npk_refuse(err, "the encoding %s is obsolete; we read it, but do not write it",
@@ -152,7 +152,7 @@ npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *mo
 {
     *plan = (npk_plan){.model = model, .encoding = encoding};
     plan->stored_ffn = npk_stored_ffn(model, encoding->target);
-    NPK_TRY(check_encoding(model, encoding, err));
+    NPK_TRY(npk_plan_check_encoding(model, encoding, err));
     npk_notes_append(&plan->gaps, &model->refusals);
 
     npk_list slots = {0};

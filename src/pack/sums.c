@@ -145,6 +145,11 @@ static npk_status run_task(task *t, npk_error *err)
         NPK_TRY(npk_device_check_begin(&t->check, r->expect, data, size, r->expect_type, t->m,
                                        t->weights.rows, err));
     }
+    if (r->output &&
+        (npk_is_same_file(r->output, r->weights) || npk_is_same_file(r->output, r->activations) ||
+         (r->expect && npk_is_same_file(r->output, r->expect))))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "writing %s would replace an input; choose another name", r->output);
     if (r->output)
         NPK_TRY(npk_output_begin_file(&t->output, r->output, t->job->options.force, bytes, err));
 

@@ -134,7 +134,8 @@ def test_bad_input_is_refused(tmp_path):
     assert "M = 6" in refusal(*bare, "-K", K, "-N", 96, "-M", 6)
     assert "--expect" in refusal(*command, status=2)
     assert "as int32" in refusal(*command, "--expect", act, "-o", out, "--expect-type", "int32")
-    assert "--force" in refusal(*command, "-o", act, status=2)
+    (tmp_path / "earlier").touch()
+    assert "--force" in refusal(*command, "-o", tmp_path / "earlier", status=2)
     weights.write_bytes(b"\xff" + weights.read_bytes()[1:])
     assert "row 0, column 0 holds the reserved code" in refusal(*command, "-o", out)
     assert not out.exists()
@@ -159,3 +160,10 @@ def test_bench_reports_every_case():
     text = run("bench", "--seconds", 0.01, "-K", 256, "-N", 96, "-M", 1).stdout
     assert "% of read" in text and "t2s2" not in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_output_cannot_replace_an_input(tmp_path):
+    command = probe(tmp_path, "t2s2")
+    before = (tmp_path / "a.i8").read_bytes()
+    assert "replace an input" in refusal(*command, "-o", tmp_path / "a.i8", "--force", status=2)
+    assert (tmp_path / "a.i8").read_bytes() == before
