@@ -15,8 +15,7 @@
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
     [NPK_INPUT_GGUF] = npk_gguf_load,          [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
     [NPK_INPUT_HF_FOLDER] = npk_hf_load,       [NPK_INPUT_Q4NX_FILE] = npk_container_load,
-    [NPK_INPUT_Q4NX_DIR] = npk_container_load,
-    [NPK_INPUT_RYZEN_PACK] = npk_ryzen_load,
+    [NPK_INPUT_Q4NX_DIR] = npk_container_load, [NPK_INPUT_RYZEN_PACK] = npk_ryzen_load,
 };
 
 const char *npk_target_name(npk_target target)

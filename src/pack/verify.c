@@ -250,8 +250,11 @@ npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err)
     const npk_container *container = model->container;
     if (!container)
         return NPK_OK;
-    npk_verifier v = {
-        .job = job, .header = container->header, .manifest = container->manifest, .model = model};
+    npk_verifier v = {.job = job,
+                      .header = container->header,
+                      .manifest = container->manifest,
+                      .model = model,
+                      .will_be_decoded = true};
     npk_status status = npk_verify_bytes(&v, err);
     if (status == NPK_OK)
         status = npk_notes_refuse(&v.problems, model->path, err);

@@ -210,7 +210,7 @@ static npk_status report_findings(npk_verifier *v, const subject *s, npk_error *
     if (found->reserved)
         npk_notes_add(&v->problems, name, "has the reserved code 3 in %" PRIu64 " places",
                       found->reserved);
-    if (found->nonfinite)
+    if (found->nonfinite && !v->will_be_decoded)
         npk_notes_add(&v->problems, name, "holds NaN or infinite values");
     if (found->dirty_bands && !wrong)
         npk_notes_add(&v->problems, name, "its padding is not zero, in %" PRIu64 " bands of rows",

@@ -11,6 +11,7 @@ typedef struct {
     const npk_manifest *manifest; /* or NULL */
     npk_model *model;             /* NULL if nothing says what the tensors are */
     npk_model *source;            /* or NULL */
+    bool will_be_decoded;         /* NaN is then left to the reader, which names its row */
     npk_notes problems;
     npk_index explained; /* entries whose bytes have given their fault away already */
 } npk_verifier;
