@@ -30,7 +30,7 @@ test-download: everything $(VENV)/ready ## test with released models from Huggin
 	$(VENV)/bin/pytest -m download
 
 test-peers: everything $(VENV)-peers/ready ## test against transformers, and llama.cpp on PATH
-	$(VENV)-peers/bin/pytest -m 'peers and not download'
+	$(VENV)-peers/bin/pytest -m peers
 
 fuzz: deps-lint deps-ci ## fuzz each parser for ten minutes
 	python3 tests/fuzz/run.py --seconds 600 --folder $(BUILD)/fuzz
