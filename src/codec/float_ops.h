@@ -1,4 +1,4 @@
-/* What the block and chunk codecs share below their own headers. */
+/* What the 4- and 8-bit codecs share below their own headers. */
 #ifndef NPK_CODEC_FLOAT_OPS_H
 #define NPK_CODEC_FLOAT_OPS_H
 

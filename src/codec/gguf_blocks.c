@@ -138,8 +138,9 @@ static void unpack_q3_k(const uint8_t *block, unpacked to)
     }
 }
 
-/* | d f16 | dmin f16 | sc 0-3 | mn 0-3 | low nibbles of sc and mn 4-7 |   w = d * sc * q - dmin *
- * mn The numbers have six bits. Those of groups 4 to 7 keep their top two above those of 0 to 3. */
+/* | d f16 | dmin f16 | sc 0-3 | mn 0-3 | low nibbles of sc and mn 4-7 |
+ * w = d * sc * q - dmin * mn
+ * The numbers have six bits. Those of groups 4 to 7 keep their top two above those of 0 to 3. */
 static void unpack_k_scales(const uint8_t *block, unpacked to)
 {
     float d = half_at(block), dmin = half_at(block + 2);

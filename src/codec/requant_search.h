@@ -206,6 +206,7 @@ static inline grid refine_multiples(const lanes *weights, grid wanted, grid leve
  * is what keeps ternary weights; for 8, the steps reach each bf16 scale in turn. */
 static const float s4_reaches[] = {-8, -7, -8.5f, -8.2f, -7.7f, -8.7f, -7.3f, 7};
 static const float s8_reaches[] = {127, 127.4f, 126.5f, 126, 125.5f, 125, 124.5f, 124};
+_Static_assert(sizeof s4_reaches == sizeof s8_reaches, "one loop tries either list");
 
 static inline code_range codes_of(const npk_chunk_kind *kind)
 {

@@ -1,10 +1,10 @@
 #include "format/image_index.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "base/files.h"
-#include "base/json.h"
+#include "format/json_checksum.h"
 
 enum { INDEX_VERSION = 1 };
 
@@ -15,13 +15,6 @@ npk_status npk_image_index_add(npk_image_index *index, npk_arena *arena, npk_ima
     return npk_index_put(&index->by_stem, arena, entry->stem, entry, err);
 }
 
-static bool read_checksum(const npk_json *object, const char *key, uint64_t *checksum)
-{
-    const char *hex = npk_json_get_string(object, key, "");
-    *checksum = strtoull(hex, NULL, 16);
-    return strlen(hex) == 16 && strspn(hex, "0123456789abcdef") == 16;
-}
-
 static bool read_entry(const npk_json_member *member, npk_image_entry *entry)
 {
     uint64_t rows = (uint64_t)npk_json_get_int(member->value, "N", 0);
@@ -30,8 +23,8 @@ static bool read_entry(const npk_json_member *member, npk_image_entry *entry)
     *entry = (npk_image_entry){member->key, (uint32_t)rows, (uint32_t)cols, mode == 1, 0, 0};
     return member->key[0] && !strchr(member->key, '/') && (mode == 0 || mode == 1) &&
            npk_image_check_shape(rows, cols, NULL) == NPK_OK &&
-           read_checksum(member->value, "checksum", &entry->checksum) &&
-           read_checksum(member->value, "ref_checksum", &entry->ref_checksum);
+           npk_json_get_checksum(member->value, "checksum", &entry->checksum) &&
+           npk_json_get_checksum(member->value, "ref_checksum", &entry->ref_checksum);
 }
 
 npk_status npk_image_index_load(npk_image_index *index, npk_arena *arena, const char *folder,
@@ -81,8 +74,8 @@ npk_status npk_image_index_save(const npk_image_index *index, const char *folder
         npk_json_put_int(image, "K", entry->cols);
         npk_json_put_int(image, "N", entry->rows);
         npk_json_put_int(image, "mode", entry->mode_1);
-        npk_json_put(image, "checksum", npk_json_stringf("%016" PRIx64, entry->checksum));
-        npk_json_put(image, "ref_checksum", npk_json_stringf("%016" PRIx64, entry->ref_checksum));
+        npk_json_put_checksum(image, "checksum", entry->checksum);
+        npk_json_put_checksum(image, "ref_checksum", entry->ref_checksum);
         npk_json_put(images, entry->stem, image);
     }
     npk_json_put(tree, "images", images);

@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "base/json_scan.h"
+#include "format/json_checksum.h"
 #include "format/limits.h"
 
 enum {
@@ -66,9 +67,9 @@ static uint64_t get_count(fields *f, const char *key, int64_t min, int64_t max)
 
 static uint64_t get_checksum(fields *f, const char *key)
 {
-    const char *hex = npk_json_get_string(f->object, key, "");
-    check(f, key, strlen(hex) == 16 && strspn(hex, "0123456789abcdef") == 16);
-    return strtoull(hex, NULL, 16);
+    uint64_t checksum;
+    check(f, key, npk_json_get_checksum(f->object, key, &checksum));
+    return checksum;
 }
 
 static void get_strings(fields *f, const char *key, npk_list *list)
@@ -226,11 +227,6 @@ npk_status npk_manifest_load(npk_arena *arena, const char *dir, npk_manifest **m
     return status;
 }
 
-static void put_checksum(npk_json *object, const char *key, uint64_t checksum)
-{
-    npk_json_put(object, key, npk_json_stringf("%016" PRIx64, checksum));
-}
-
 static void put_strings(npk_json *object, const char *key, const npk_list *strings)
 {
     npk_json *array = npk_json_array();
@@ -253,10 +249,10 @@ static npk_json *head_json(const npk_manifest *manifest)
     if (manifest->fold_block) {
         npk_json *fold = npk_json_object();
         npk_json_put_int(fold, "block", manifest->fold_block);
-        put_checksum(fold, "checksum", manifest->fold_checksum);
+        npk_json_put_checksum(fold, "checksum", manifest->fold_checksum);
         npk_json_put(head, "fold", fold);
     }
-    put_checksum(head, "header_checksum", manifest->header_checksum);
+    npk_json_put_checksum(head, "header_checksum", manifest->header_checksum);
     npk_json_put_int(head, "clamped", manifest->clamped);
     put_strings(head, "files", &manifest->files);
     put_strings(head, "incomplete", &manifest->incomplete);
@@ -273,7 +269,7 @@ static npk_json *tensor_json(const npk_manifest_tensor *tensor)
     npk_json_put_string(object, "source_type", tensor->source_type);
     npk_json_put_string(object, "route", route_names[tensor->route]);
     npk_json_put(object, "error", npk_json_real(tensor->error, ERROR_DIGITS));
-    put_checksum(object, "checksum", tensor->checksum);
+    npk_json_put_checksum(object, "checksum", tensor->checksum);
     npk_json_put_int(object, "piece_bytes", tensor->piece_bytes);
     return object;
 }

@@ -41,8 +41,8 @@ npk_status npk_safetensors_open(npk_arena *arena, const char *path, npk_safetens
 npk_status npk_safetensors_open_folder(npk_arena *arena, const char *dir, npk_safetensors **set,
                                        npk_error *err);
 
-/* The steps of both: an empty set, or NULL; and one more file, whose names displace earlier ones.
- */
+/* The steps of both. The first makes an empty set, or returns NULL for want of memory. The second
+ * adds a file, whose names displace earlier ones. */
 npk_safetensors *npk_safetensors_new(npk_arena *arena, const char *path);
 npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, const char *path,
                                     npk_error *err);

@@ -15,9 +15,8 @@ typedef enum {
 
 typedef struct {
     npk_input_kind kind;
-    npk_path
-        file;     /* the GGUF, safetensors file, container or graph; "" for a Hugging Face folder */
-    npk_path dir; /* the folder given, or else the file's, found without following links */
+    npk_path file; /* the GGUF, safetensors file, container or graph; "" for a folder without one */
+    npk_path dir;  /* the folder given, or else the file's, found without following links */
 } npk_input;
 
 /* A path that does not exist is NPK_ERR_SYSTEM. What we cannot read is refused with a sentence

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "format/image_file.h"
+#include "format/image_index.h"
 #include "pack/image_config.h"
 
 /* The corner of an image that is compared with the container. Any two layouts differ in it. */
@@ -59,8 +60,7 @@ static npk_status map_image(mapper *m, const npk_image_spec *spec, npk_list *ima
 {
     const npk_layout *layout = m->place.layout;
     npk_path path;
-    NPK_TRY(
-        npk_path_printf(&path, err, "%s/%s%s", m->place.dir.text, spec->stem, layout->extension));
+    NPK_TRY(npk_image_path(&path, m->place.dir.text, spec->stem, layout, err));
     if (npk_os_kind(path.text) == NPK_MISSING)
         return npk_refuse(err, "%s is missing; 'npu-pack stream --force' writes the images again",
                           path.text);

@@ -15,8 +15,7 @@ typedef struct {
     uint32_t rows[NPK_MAX_PROJECTED];
 } npk_linear;
 
-/* The first half of a layer, in which tokens see each other: `out` of `mix` of `in` of the input.
- */
+/* The first half of a layer, in which tokens see each other: `in`, then `mix`, then `out`. */
 typedef struct {
     npk_linear in, out;
     npk_status (*mix)(npk_net *net, void *state, npk_error *err); /* net->parts to net->mixed */

@@ -137,8 +137,7 @@ static void rms_norm(float *y, const float *x, const float *weights, float epsil
 }
 
 /* exp(x) = 2^n * exp(r), with n = round(x / ln 2) and Taylor's series for what is left; the error
- * is below 3e-7. x is first held within +-60, so that products of the result stay normal numbers.
- */
+ * is below 3e-7. x is first held within +-60, so that products of the result stay normal. */
 UNROLLED void exponentiate(lanes *v)
 {
     const float rounder = 0x1.8p23f, ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;

@@ -1,5 +1,4 @@
-/* What a tokenizer does to text before BPE: its normalisers and pre-tokenizers, as lists of steps.
- */
+/* What a tokenizer does to text before BPE: normalisers and pre-tokenizers, as lists of steps. */
 #ifndef NPK_HOST_TEXT_STEPS_H
 #define NPK_HOST_TEXT_STEPS_H
 

@@ -3,7 +3,9 @@
  * Every layout is brought to one form: a vector whose int32 j holds four k of row j, as unsigned
  * bytes with the stored bias. The four activations are then a broadcast. A code is masked where
  * it lies in its byte, not shifted, so row j's sum is too large by a power of two that depends
- * only on j, and is shifted once a group. */
+ * only on j, and is shifted once a group.
+ *
+ * No pointer in a step needs a vector's alignment. Only prefetches reach past a tile. */
 #include <immintrin.h>
 
 #include "kernel/tile.h"
