@@ -4,11 +4,12 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "model/slots.h"
 
 /* Where a release's own minimum is unknown, the newest release that we know of stands in. */
 #define NEWEST_VERSION "1.0.11"
 
-enum { FFN_FIELD = 1, FFN_PADDING = 512 };
+enum { FFN_FIELD = 1 };
 
 static const char *const field_names[NPK_FLM_FIELDS] = {"hidden_size",
                                                         "intermediate_size",
@@ -76,12 +77,11 @@ static const npk_flm_base bases[] = {
 /* Returns how far apart the two are, as a sum of logarithms of ratios. */
 static double compare(npk_flm_match *match, const uint32_t *geometry)
 {
-    bool padded =
-        npk_equal(match->base->family, "qwen2") || npk_equal(match->base->family, "nanbeige");
+    bool padded = npk_family_by_name(match->base->family)->pads_ffn;
     double distance = 0;
     for (size_t i = 0; i < NPK_FLM_FIELDS; i++) {
         uint32_t found = geometry[i], expected = match->base->geometry[i];
-        if ((padded && i == FFN_FIELD ? NPK_ROUND_UP(found, FFN_PADDING) : found) == expected)
+        if ((padded && i == FFN_FIELD ? npk_padded_ffn(found) : found) == expected)
             continue;
         match->differences[match->difference_count++] =
             (npk_flm_difference){field_names[i], found, expected};
@@ -158,14 +158,16 @@ npk_json *npk_flm_match_json(const npk_flm_match *match)
     return object;
 }
 
-const char *npk_flm_version(const npk_flm_match *match, const char *encoding)
+/* One that no release which reads `encoding` takes for outdated. FastFlowLM deletes the weights of
+ * a model whose version is too low, and declines one whose version is too high. */
+static const char *version_for(const npk_flm_base *base, const char *encoding)
 {
-    /* The encodings that later releases dropped, each with the last minimum that went with it. */
-    if (npk_equal(encoding, "q4_1-q8"))
+    if (!base || npk_equal(encoding, "q4_0"))
+        return NEWEST_VERSION;
+    /* The releases that brought q4_k no longer read Qwen3.5's and 3.6's q4_1. */
+    if (npk_starts_with(base->family, "qwen35") && npk_equal(encoding, "q4_1"))
         return "0.9.45";
-    if (npk_equal(encoding, "q4_1-q8h"))
-        return "0.9.38";
-    return match->base && !npk_equal(encoding, "q4_0") ? match->base->version : NEWEST_VERSION;
+    return base->version;
 }
 
 void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *encoding)
@@ -173,5 +175,5 @@ void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *
     for (size_t i = 0; match->matches && i < NPK_FLM_ADDRESSES; i++)
         if (match->base->addresses[i] && !npk_json_get(config, address_names[i]))
             npk_json_put_int(config, address_names[i], match->base->addresses[i]);
-    npk_json_put_string(config, "flm_version", npk_flm_version(match, encoding));
+    npk_json_put_string(config, "flm_version", version_for(match->base, encoding));
 }

@@ -34,10 +34,6 @@ npk_flm_match npk_flm_find_base(const char *family, const npk_dims *dims);
  * The summary is a sentence to print; the tag is null if there is no base. */
 npk_json *npk_flm_match_json(const npk_flm_match *match);
 
-/* An flm_version that no release which reads `encoding` takes for outdated. FastFlowLM deletes the
- * weights of a model whose version is too low, and only declines one that is too high. */
-const char *npk_flm_version(const npk_flm_match *match, const char *encoding);
-
 /* Sets flm_version, and on a match the addr_* keys that are known and not set already. */
 void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *encoding);
 

@@ -102,7 +102,7 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
         return;
     }
     npk_dims ours = model->dims, theirs = like->dims;
-    if (npk_padded_ffn(theirs.ffn) == plan->stored_ffn)
+    if (npk_stored_ffn(like, like->default_target) == plan->stored_ffn)
         theirs.ffn = ours.ffn;
     npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
 }

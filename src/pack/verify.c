@@ -137,7 +137,8 @@ static void compare_models(npk_verifier *v)
     if (model->container->has_config)
         compare_configs(v);
     if (model->fold_block != source->fold_block ||
-        (model->fold && npk_fold_checksum(model->fold) != npk_fold_checksum(source->fold)))
+        (model->fold &&
+         (!source->fold || npk_fold_checksum(model->fold) != npk_fold_checksum(source->fold))))
         npk_notes_add(&v->problems, NPK_CONFIG_FILE, "its Hadamard fold is not the source's");
     for (size_t i = 0; i < source->tensors.count; i++) {
         const npk_tensor *tensor = source->tensors.items[i];

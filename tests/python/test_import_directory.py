@@ -1,5 +1,6 @@
 """A model directory, ours or someone else's, as the source of an import."""
 
+import json
 import shutil
 
 import gguf
@@ -8,7 +9,7 @@ import pytest
 from chunk_reader import decode_chunks, entry_bytes
 from containers import edit_json, read_container
 from program import refusal, report, run
-from talking_models import Spec, Type, draw_weights, metadata, pack, save
+from talking_models import Spec, Type, draw_weights, metadata, pack, save, write_gguf
 from ternary_formats import flip_bits
 
 
@@ -115,3 +116,25 @@ def test_rope_scaling_that_the_source_lacks_gets_a_notice(tmp_path):
     scaling = {"rope_type": "linear", "factor": 4}
     edit_json(packed / "config.json", lambda config: config.update(rope_scaling=scaling))
     assert "rope_scaling" in report("verify", packed, "--against", source)["notices"][0]
+
+
+@pytest.mark.parametrize(("encoding", "version"), [("q4_k", "1.0.3"), ("q4_1", "0.9.45")])
+def test_flm_version_is_one_that_reads_the_encoding(tmp_path, encoding, version):
+    _, packed = pack(tmp_path, Spec("qwen35"), "--encoding", encoding)
+    assert json.loads((packed / "config.json").read_text())["flm_version"] == version
+
+
+def test_like_allows_for_padding_only_where_the_family_has_it(tmp_path):
+    _, narrow = pack(tmp_path, Spec("llama", ffn=288))
+    wide = write_gguf(tmp_path / "wide.gguf", Spec("llama", ffn=512))
+    assert "intermediate_size is 512" in refusal("import", wide, "--dry-run", "--like", narrow)
+
+
+def test_verify_survives_a_source_that_has_lost_its_signs(tmp_path):
+    packed, source = tmp_path / "packed", tmp_path / "source"
+    run("import", write_folded_layers(tmp_path / "folded.gguf"), "-o", packed)
+    shutil.copytree(packed, source)
+    (source / "hadamard.had1").unlink()
+    edit_json(packed / "npu-pack.json", lambda manifest: manifest.update(incomplete=["a gap"]))
+    problems = report("verify", packed, "--against", source, status=1)["problems"]
+    assert any("fold is not the source's" in problem["message"] for problem in problems)
