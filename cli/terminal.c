@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "base/os.h"
 #include "print.h"
 
@@ -26,7 +27,7 @@ void cli_terminal_begin(bool show_progress)
     /* The handler serves once: a second Ctrl-C kills at once. */
     struct sigaction action = {.sa_handler = remember_signal, .sa_flags = (int)SA_RESETHAND};
     const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+    for (size_t i = 0; i < NPK_COUNT(numbers); i++) {
         struct sigaction old;
         sigaction(numbers[i], NULL, &old);
         if (old.sa_handler != SIG_IGN || numbers[i] != SIGHUP) /* respect nohup */

@@ -36,6 +36,13 @@ const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry)
     return NULL;
 }
 
+bool npk_is_int8_table(const npk_safetensors *header, const npk_safetensors_entry *entry)
+{
+    npk_path scales;
+    return npk_path_printf(&scales, NULL, "%s.scale", entry->name) == NPK_OK &&
+           npk_safetensors_find(header, scales.text);
+}
+
 bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes)
 {
     uint64_t width = npk_chunk_width(entry);

@@ -28,6 +28,9 @@ npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safe
 uint64_t npk_chunk_width(const npk_safetensors_entry *entry);
 const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry);
 
+/* Whether an entry has a sibling of scales, so that its bytes are a table's codes and no chunks. */
+bool npk_is_int8_table(const npk_safetensors *header, const npk_safetensors_entry *entry);
+
 /* Adds a note, and returns true, if the entry has chunks of a width that we do not know. */
 bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes);
 

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
+
 npk_name npk_gguf_tensor_name(const npk_rule *rule, int layer)
 {
     npk_name name;
@@ -75,7 +77,7 @@ static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const
         {"attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight"},
     };
     npk_rules found = {{NULL}};
-    for (size_t i = 0; i < sizeof stacks / sizeof *stacks; i++)
+    for (size_t i = 0; i < NPK_COUNT(stacks); i++)
         for (size_t part = 0; npk_equal(stacks[i][0], suffix) && stacks[i][part + 1]; part++)
             found.at[part] = matching_rules(all, dims, stacks[i][part + 1], layer).at[0];
     return found;

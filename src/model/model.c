@@ -195,8 +195,6 @@ npk_status npk_model_finish(npk_model *model, npk_error *err)
 static npk_status load(npk_model *model, npk_job *job, const char *path, npk_error *err)
 {
     NPK_TRY(npk_model_begin(model, path, err));
-    if (!loaders[model->input->kind])
-        return npk_refuse(err, "%s: this kind of source cannot be read", path);
     NPK_TRY(loaders[model->input->kind](model, job, err));
     return npk_model_finish(model, err);
 }

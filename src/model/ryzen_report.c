@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "base/files.h"
 #include "model/ryzen_pack.h"
+#include "model/tokenizer_files.h"
 
 static npk_json *describe_dims(const npk_json *config)
 {
@@ -29,21 +29,6 @@ static npk_json *describe_blocks(const npk_ryzen_pack *pack)
     if (pack->head_block)
         npk_json_put_int(blocks, "head", pack->head_block);
     return blocks;
-}
-
-static npk_json *describe_text_files(const char *dir)
-{
-    static const char *const names[] = {"tokenizer.json",      "tokenizer_config.json",
-                                        "vocab.json",          "merges.txt",
-                                        "added_tokens.json",   "special_tokens_map.json",
-                                        "chat_template.jinja", "generation_config.json"};
-    npk_json *files = npk_json_object(), *present = npk_json_array(), *missing = npk_json_array();
-    for (size_t i = 0; i < NPK_COUNT(names); i++)
-        npk_json_push(npk_dir_has(dir, names[i]) ? present : missing, npk_json_string(names[i]));
-    npk_json_put(files, "present", present);
-    npk_json_put(files, "missing", missing);
-    npk_json_put_bool(files, "servable", npk_dir_has(dir, names[0]));
-    return files;
 }
 
 static npk_json *describe_tensors(const npk_model *model)
@@ -83,7 +68,7 @@ static npk_json *describe(const npk_ryzen_pack *pack, const char *refusal)
     npk_json_put(report, "block_size", describe_blocks(pack));
     for (npk_json_member m = {0}; npk_json_next(pack->facts, &m);)
         npk_json_put_shared(report, m.key, m.value);
-    npk_json_put(report, "text_artifacts", describe_text_files(pack->dir));
+    npk_json_put(report, "text_artifacts", npk_tokenizer_files_json(pack->dir));
     if (!refusal)
         npk_json_put_int(report, "tensor_count", model->tensors.count);
     if (!refusal && pack->job->options.list_tensors)

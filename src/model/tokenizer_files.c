@@ -427,3 +427,18 @@ npk_status npk_tokenizer_files_write(const npk_tokenizer_files *files, const cha
     }
     return NPK_OK;
 }
+
+npk_json *npk_tokenizer_files_json(const char *dir)
+{
+    static const char *const names[] = {"tokenizer.json",      "tokenizer_config.json",
+                                        "vocab.json",          "merges.txt",
+                                        "added_tokens.json",   "special_tokens_map.json",
+                                        "chat_template.jinja", "generation_config.json"};
+    npk_json *files = npk_json_object(), *present = npk_json_array(), *missing = npk_json_array();
+    for (size_t i = 0; i < NPK_COUNT(names); i++)
+        npk_json_push(npk_dir_has(dir, names[i]) ? present : missing, npk_json_string(names[i]));
+    npk_json_put(files, "present", present);
+    npk_json_put(files, "missing", missing);
+    npk_json_put_bool(files, "servable", npk_dir_has(dir, names[0]));
+    return files;
+}

@@ -25,6 +25,9 @@ void npk_tokenizer_files_configure(const npk_tokenizer_files *files, npk_json *c
 npk_status npk_tokenizer_files_write(const npk_tokenizer_files *files, const char *dir,
                                      npk_error *err);
 
+/* Which of the usual files `dir` has, for `info`: {"present", "missing", "servable"}. */
+npk_json *npk_tokenizer_files_json(const char *dir);
+
 /* Every name that can be written, then NULL. */
 extern const char *const npk_tokenizer_file_names[];
 

@@ -95,10 +95,7 @@ static uint64_t badness(const npk_device_tally *tally)
 
 static npk_json *range(size_t first, size_t last)
 {
-    npk_json *pair = npk_json_array();
-    npk_json_push(pair, npk_json_int((int64_t)first));
-    npk_json_push(pair, npk_json_int((int64_t)last));
-    return pair;
+    return npk_json_counts((uint64_t[]){first, last}, 2);
 }
 
 npk_json *npk_device_check_report(const npk_device_check *check)

@@ -41,7 +41,9 @@ typedef struct {
     uint32_t widest; /* N, among the images whose K is the hidden size */
 } planner;
 
-bool npk_model_has_head_images(const npk_model *model)
+/* The engine rotates the input of a head's images in blocks of 1024 whatever the config says, so
+ * they take a ternary head in a model that is folded just so. */
+static bool has_head_images(const npk_model *model)
 {
     const npk_tensor *head = npk_model_find(model, NPK_HEAD);
     return model->ternary && model->fold && model->fold_block == NPK_HEAD_FOLD_BLOCK && head &&
@@ -167,7 +169,7 @@ npk_status npk_image_plan(const npk_model *model, npk_arena *arena, npk_list *im
             if (rules[i].layers & kind)
                 NPK_TRY(plan_image(&p, &rules[i], layer, err));
     }
-    return npk_model_has_head_images(model) ? plan_head(&p, err) : NPK_OK;
+    return has_head_images(model) ? plan_head(&p, err) : NPK_OK;
 }
 
 const npk_image_part *npk_image_part_at(const npk_image_spec *image, uint32_t band)

@@ -21,10 +21,6 @@ typedef struct {
     uint32_t part_count;
 } npk_image_spec;
 
-/* Whether the head is cut into images. The engine rotates their input in blocks of 1024 whatever
- * the config says, so that takes a ternary head in a model that is folded just so. */
-bool npk_model_has_head_images(const npk_model *model);
-
 /* Appends an npk_image_spec to `images` for each image, layer by layer and the head last. A matrix
  * that can have none goes into `refusals` instead. */
 npk_status npk_image_plan(const npk_model *model, npk_arena *arena, npk_list *images,

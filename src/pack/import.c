@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/output.h"
@@ -131,7 +132,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
 static npk_status refuse_if_inside(const importer *im, const npk_model *model, npk_error *err)
 {
     const char *const paths[] = {model->path, model->input->file.text, model->input->dir.text};
-    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
+    for (size_t i = 0; i < NPK_COUNT(paths); i++) {
         npk_path resolved;
         if (*paths[i] && npk_os_resolve(&resolved, paths[i], NULL) == NPK_OK &&
             npk_path_contains(im->output.final.text, resolved.text))
@@ -247,8 +248,7 @@ static npk_status write_directory(importer *im, npk_error *err)
         NPK_TRY(npk_stream_built(im->job, output->work.text, output->final.text, &images, err));
         npk_json_put(im->report, "stream", images);
     }
-    NPK_TRY(npk_stream_keep_user_files(output->final.text, output->work.text, err));
-    return NPK_OK;
+    return npk_stream_keep_user_files(output->final.text, output->work.text, err);
 }
 
 static void describe(const importer *im)

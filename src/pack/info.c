@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "base/files.h"
 #include "format/foreign.h"
 #include "model/container.h"
 #include "model/ryzen.h"
+#include "model/tokenizer_files.h"
 #include "pack/flm_bases.h"
 #include "pack/info_dims.h"
 #include "pack/info_listing.h"
@@ -88,23 +88,6 @@ static npk_status survey_gguf(survey *s)
     return put_section(s, "gguf", describe_gguf_header(gguf), &gguf->files, NULL);
 }
 
-static void put_text_artifacts(survey *s)
-{
-    static const char *const names[] = {"tokenizer.json",      "tokenizer_config.json",
-                                        "vocab.json",          "merges.txt",
-                                        "added_tokens.json",   "special_tokens_map.json",
-                                        "chat_template.jinja", "generation_config.json"};
-    npk_json *artifacts = npk_json_object(), *present = npk_json_array();
-    npk_json *missing = npk_json_array();
-    for (size_t i = 0; i < NPK_COUNT(names); i++)
-        npk_json_push(npk_dir_has(s->input.dir.text, names[i]) ? present : missing,
-                      npk_json_string(names[i]));
-    npk_json_put(artifacts, "present", present);
-    npk_json_put(artifacts, "missing", missing);
-    npk_json_put_bool(artifacts, "servable", npk_dir_has(s->input.dir.text, names[0]));
-    npk_json_put(s->report, "text_artifacts", artifacts);
-}
-
 /* *config is NULL if there is none. Beside a lone file a damaged one may be anybody's, and is left
  * to the refusal. */
 static npk_status load_config(survey *s, npk_json **config)
@@ -145,7 +128,7 @@ static npk_status survey_checkpoint(survey *s)
     NPK_TRY(npk_list_checkpoint(&s->listing, &s->arena, set, s->err));
     npk_json_put_string(s->report, "format", "safetensors");
     npk_put_dims(s->report, s->model ? s->model->config : NULL, config);
-    put_text_artifacts(s);
+    npk_json_put(s->report, "text_artifacts", npk_tokenizer_files_json(s->input.dir.text));
     return put_section(s, "safetensors", npk_json_object(), &set->files, layer_types_of(config));
 }
 
@@ -174,7 +157,7 @@ static npk_status survey_container(survey *s)
     const npk_json *stated = npk_json_get(set->metadata, "dims");
     npk_json_put_string(s->report, "format", "q4nx");
     npk_put_dims(s->report, stated, config);
-    put_text_artifacts(s);
+    npk_json_put(s->report, "text_artifacts", npk_tokenizer_files_json(s->input.dir.text));
     npk_json *section = npk_json_object();
     npk_json_put_string(section, "format", "safetensors (" NPK_CONTAINER_FILE ")");
     npk_json_put_int(section, "header_bytes", set->header_bytes);

@@ -1,7 +1,5 @@
 #include "pack/info_listing.h"
 
-#include <stdio.h>
-
 #include "base/checked.h"
 #include "codec/t2.h"
 #include "format/foreign.h"
@@ -77,28 +75,20 @@ static void apply_slot(npk_listed *item, const npk_slot *slot)
 
 static bool holds_chunks(const npk_safetensors *set, const npk_safetensors_entry *entry)
 {
-    char scales[NPK_MAX_NAME_BYTES + sizeof ".scale"]; /* the sibling of an int8 table */
-    snprintf(scales, sizeof scales, "%s.scale", entry->name);
     return entry->rank > 1 && (npk_equal(entry->dtype, "I8") || npk_equal(entry->dtype, "U8")) &&
-           !npk_safetensors_find(set, scales);
+           !npk_is_int8_table(set, entry);
 }
 
 /* Without a config there is only the width to go by. */
 static void assume_chunks(npk_listed *item)
 {
     const npk_safetensors_entry *entry = &item->stored;
-    uint64_t width = entry->shape[entry->rank - 1], tile_rows = NPK_T2_ROWS,
-             tile_cols = NPK_T2_COLS;
+    const npk_chunk_kind *kind = npk_usual_kind(entry);
+    uint64_t width = npk_chunk_width(entry);
+    uint64_t tile_rows = kind ? kind->rows : NPK_T2_ROWS;
+    uint64_t tile_cols = kind ? kind->cols : NPK_T2_COLS;
     item->is_chunked = item->is_assumed = true;
-    item->kind = width == NPK_T2_TILE_BYTES ? "t2" : NULL;
-    for (size_t i = 0; i < NPK_CHUNK_KINDS && !item->kind; i++) {
-        const npk_chunk_kind *kind = &npk_chunk_kinds[i];
-        if (kind->width == width && npk_equal(kind->dtype, entry->dtype)) {
-            item->kind = kind->name;
-            tile_rows = kind->rows;
-            tile_cols = kind->cols;
-        }
-    }
+    item->kind = kind ? kind->name : width == NPK_T2_TILE_BYTES ? "t2" : NULL;
     item->weights = item->kind ? entry->size / width * tile_rows * tile_cols : 0;
     if (item->weights && entry->rank == 3) {
         item->rows = entry->shape[0] * tile_rows;

@@ -144,10 +144,7 @@ static void identify(npk_verifier *v, subject *s)
         s->unit_bytes = s->slot->band_bytes;
         return;
     }
-    npk_path scales;
-    bool is_table = npk_path_printf(&scales, NULL, "%s.scale", entry->name) == NPK_OK &&
-                    npk_safetensors_find(v->header, scales.text);
-    uint64_t width = is_table ? 0 : npk_chunk_width(entry);
+    uint64_t width = npk_is_int8_table(v->header, entry) ? 0 : npk_chunk_width(entry);
     s->kind = width ? npk_usual_kind(entry) : NULL;
     s->is_t2 = width == NPK_T2_TILE_BYTES;
     s->unit_bytes = s->kind || s->is_t2 ? width : PLAIN_UNIT_BYTES;
