@@ -13,6 +13,8 @@ if(NPK_X86 AND SIMDE_INCLUDE_DIR)
     target_include_directories(emulated_avx512 SYSTEM PRIVATE ${SIMDE_INCLUDE_DIR})
     target_compile_options(emulated_avx512 PRIVATE ${NPK_AVX2_FLAGS} -O1 -Wno-psabi
                            -include ${CMAKE_CURRENT_SOURCE_DIR}/simde/emulate_avx512.h)
+    # SIMDe's vpmaddwd overflows an int where the instruction wraps.
+    target_compile_options(emulated_avx512 PRIVATE -fwrapv -fno-sanitize=signed-integer-overflow)
     target_compile_definitions(emulated_avx512 PRIVATE NPK_EMULATE_AVX512)
     set_target_properties(emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
