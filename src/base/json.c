@@ -326,6 +326,14 @@ void npk_json_put_null(npk_json *object, const char *key)
     put_member(object, key, NULL);
 }
 
+void npk_json_put_optional(npk_json *object, const char *key, const char *text)
+{
+    if (text)
+        npk_json_put_string(object, key, text);
+    else
+        npk_json_put_null(object, key);
+}
+
 void npk_json_put_shared(npk_json *object, const char *key, const npk_json *value)
 {
     put_member(object, key, npk_json_share(value));

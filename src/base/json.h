@@ -79,6 +79,7 @@ npk_json *npk_json_bool(bool value);
 void npk_json_put(npk_json *object, const char *key, npk_json *value);
 void npk_json_push(npk_json *array, npk_json *value);
 void npk_json_put_null(npk_json *object, const char *key);
+void npk_json_put_optional(npk_json *object, const char *key, const char *text);    /* or null */
 void npk_json_put_shared(npk_json *object, const char *key, const npk_json *value); /* or null */
 void npk_json_remove(npk_json *object, const char *key);
 

@@ -5,6 +5,7 @@
 #include "model/container.h"
 #include "model/hf_config.h"
 #include "model/tokenizer_files.h"
+#include "pack/verify.h"
 
 #define WEIGHTS_FILE "model.safetensors"
 
@@ -100,6 +101,7 @@ static npk_status write_folder(exporting *e, npk_error *err)
     NPK_TRY(npk_output_begin_dir(&e->output, e->out_dir, e->job->options.force,
                                  weights_bytes(e) + npk_tokenizer_files_bytes(e->tokenizer), err));
     NPK_TRY(check_replaceable(e, err));
+    NPK_TRY(npk_verify_before_use(e->job, e->model, err));
     NPK_TRY(npk_path_join(&path, work, NPK_CONFIG_FILE, err));
     NPK_TRY(npk_json_save(path.text, e->config, err));
     NPK_TRY(npk_tokenizer_files_write(e->tokenizer, work, err));

@@ -132,14 +132,6 @@ static npk_json *summarise(const npk_flm_match *match)
     return summary;
 }
 
-static void put_name(npk_json *object, const char *key, const char *name)
-{
-    if (name)
-        npk_json_put_string(object, key, name);
-    else
-        npk_json_put_null(object, key);
-}
-
 npk_json *npk_flm_match_json(const npk_flm_match *match)
 {
     npk_json *object = npk_json_object(), *differences = npk_json_array();
@@ -151,8 +143,8 @@ npk_json *npk_flm_match_json(const npk_flm_match *match)
         npk_json_push(differences, difference);
     }
     npk_json_put_bool(object, "matches", match->matches);
-    put_name(object, "tag", match->base ? match->base->tag : NULL);
-    put_name(object, "encoding", match->base ? match->base->encoding : NULL);
+    npk_json_put_optional(object, "tag", match->base ? match->base->tag : NULL);
+    npk_json_put_optional(object, "encoding", match->base ? match->base->encoding : NULL);
     npk_json_put(object, "differences", differences);
     npk_json_put(object, "summary", summarise(match));
     return object;

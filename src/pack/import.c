@@ -258,9 +258,7 @@ static void describe(const importer *im)
     npk_json *report = im->report;
     npk_json_put_string(report, "source", model->path);
     npk_json_put_string(report, "source_format", model->format);
-    npk_json_put_null(report, "output");
-    if (im->dir)
-        npk_json_put_string(report, "output", im->dir);
+    npk_json_put_optional(report, "output", im->dir);
     npk_json_put_bool(report, "dry_run", im->job->options.dry_run);
     npk_json_put_string(report, "family", model->family->name);
     npk_json_put_string(report, "target", npk_target_name(encoding->target));

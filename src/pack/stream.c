@@ -7,6 +7,7 @@
 #include "pack/image_config.h"
 #include "pack/stream_folder.h"
 #include "pack/stream_images.h"
+#include "pack/verify.h"
 
 typedef struct {
     npk_job *job;
@@ -15,6 +16,7 @@ typedef struct {
     const char *label;     /* what messages call it */
     const char *kernel_dir;
     const npk_stream_source *from;
+    bool just_built; /* by this very import */
 
     npk_arena arena;
     npk_notes refusals;
@@ -138,6 +140,8 @@ static npk_status write_all(streamer *s, npk_error *err)
 {
     if (!s->kept)
         NPK_TRY(begin_folder(s, err));
+    if (!s->kept && !s->from && !s->just_built) /* or damage would get fresh checksums */
+        NPK_TRY(npk_verify_before_use(s->job, s->model, err));
     NPK_TRY(stage_config(s, err));
     if (!s->kept) {
         NPK_TRY(npk_stream_write(&s->set, s->images.work.text, err));
@@ -279,7 +283,8 @@ npk_status npk_stream_built(npk_job *job, const char *work_dir, const char *fina
                   .dir = work_dir,
                   .final_dir = final_dir,
                   .label = final_dir,
-                  .kernel_dir = own ? work_dir : final_dir};
+                  .kernel_dir = own ? work_dir : final_dir,
+                  .just_built = true};
     *report = NULL;
     return stream(&s, report, err);
 }

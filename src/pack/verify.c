@@ -200,14 +200,6 @@ static npk_status run_checks(npk_verifier *v, const char *path, const char *agai
     return npk_images_verify(v->job, input.dir.text, v->model, &v->problems, report, err);
 }
 
-static void put_optional(npk_json *report, const char *key, const char *value)
-{
-    if (value)
-        npk_json_put_string(report, key, value);
-    else
-        npk_json_put_null(report, key);
-}
-
 static void conclude(const npk_verifier *v, npk_json *report)
 {
     const npk_encoding *encoding = v->model ? v->model->container->encoding : NULL;
@@ -215,9 +207,9 @@ static void conclude(const npk_verifier *v, npk_json *report)
     npk_json_put(report, "problems", npk_notes_json(&v->problems));
     npk_json_put_int(report, "tensors", v->header->entries.count);
     npk_json_put_bool(report, "checksums", v->manifest != NULL);
-    put_optional(report, "family", v->model ? v->model->family->name : NULL);
-    put_optional(report, "target", encoding ? npk_target_name(encoding->target) : NULL);
-    put_optional(report, "encoding", encoding ? encoding->name : NULL);
+    npk_json_put_optional(report, "family", v->model ? v->model->family->name : NULL);
+    npk_json_put_optional(report, "target", encoding ? npk_target_name(encoding->target) : NULL);
+    npk_json_put_optional(report, "encoding", encoding ? encoding->name : NULL);
 }
 
 npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
@@ -228,7 +220,7 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
     npk_json_put_bool(report, "ok", false); /* these hold their places at the top */
     npk_json_put_null(report, "problems");
     npk_json_put_string(report, "path", path);
-    put_optional(report, "against", against);
+    npk_json_put_optional(report, "against", against);
     npk_json_put(report, "errors", npk_json_array());
     npk_json_put(report, "images", npk_json_array());
 

@@ -20,6 +20,7 @@ void npk_difference_add(npk_difference *sum, const npk_difference *later)
     }
     sum->determined += later->determined;
     sum->off += later->off;
+    sum->biases_off += later->biases_off;
     if (later->excess > sum->excess) {
         sum->excess = later->excess;
         sum->worst_row = later->worst_row;
@@ -154,6 +155,24 @@ static npk_status compare(band_pair *b, const npk_slot *slot, npk_error *err)
     return NPK_OK;
 }
 
+/* Overwrites the band's values. */
+static npk_status compare_bias(band_pair *b, const npk_pairing *pairing, npk_error *err)
+{
+    const npk_slot *slot = pairing->slot;
+    const npk_tensor *bias = pairing->want_bias;
+    uint64_t offset = npk_slot_offset(slot, npk_slot_stored_row(slot, pairing->part, b->first));
+    float got[NPK_BAND_ROWS];
+    NPK_TRY(npk_file_read(slot->entry.file, slot->entry.offset + offset, b->got_values,
+                          slot->kind->width, err));
+    npk_mxfp4_get_bias(b->got_values, got);
+    NPK_TRY(npk_tensor_floats(bias, &b->comparer->reader, b->first / bias->cols, 1, b->want_values,
+                              err));
+    for (uint32_t r = 0; r < b->rows; r++)
+        b->found.biases_off +=
+            is_off(got[r], b->want_values[b->first % bias->cols + r], BF16_ROUNDING);
+    return NPK_OK;
+}
+
 npk_status npk_compare_band(npk_comparer *comparer, const npk_pairing *pairing, uint32_t band,
                             npk_difference *sum, npk_error *err)
 {
@@ -175,6 +194,8 @@ npk_status npk_compare_band(npk_comparer *comparer, const npk_pairing *pairing, 
     if (!b.got_values || !b.want_values)
         return npk_no_memory(err);
     NPK_TRY(compare(&b, pairing->slot, err));
+    if (pairing->want_bias)
+        NPK_TRY(compare_bias(&b, pairing, err));
     npk_difference_add(sum, &b.found);
     return NPK_OK;
 }

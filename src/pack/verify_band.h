@@ -9,6 +9,7 @@ typedef struct {
     const npk_slot *slot;
     uint32_t part, rows;
     const npk_tensor *want;
+    const npk_tensor *want_bias; /* of fused experts, whose chunks hold it too; or NULL */
 } npk_pairing;
 
 /* Start from zero; sums over bands are made by npk_difference_add. */
@@ -19,6 +20,7 @@ typedef struct {
      * or groups there are, how many of them are off, and where the first is. */
     uint64_t determined, off;
     uint32_t off_row, off_col;
+    uint64_t biases_off;
 
     /* The row with the most squared error beyond a quarter of its own squared norm. */
     double excess;

@@ -43,6 +43,15 @@ static npk_status compare_item(void *context, size_t index, int worker, npk_erro
     return npk_job_advance(pass->v->job, bytes / bands * item.count, worker, err);
 }
 
+/* A bias that is missing or of another shape is reported for its own entry. */
+static const npk_tensor *source_bias(const npk_verifier *v, const npk_slot *slot, uint32_t part)
+{
+    const npk_tensor *held = slot->biases[part],
+                     *want = held ? npk_model_find(v->source, held->name) : NULL;
+    bool alike = want && want->rows == held->rows && want->cols == held->cols;
+    return alike && slot->kind->id == NPK_CHUNK_MXFP4 ? want : NULL;
+}
+
 static void pair_up(value_pass *pass, const npk_slot *slot, uint32_t part)
 {
     npk_verifier *v = pass->v;
@@ -57,7 +66,8 @@ static void pair_up(value_pass *pass, const npk_slot *slot, uint32_t part)
                       held->rows, held->cols, want->rows, want->cols);
     else if (!npk_index_get(&v->explained, slot->entry.name))
         pass->all[pass->count++].pairing =
-            (npk_pairing){slot, part, part ? want->rows : NPK_MIN(slot->rows, want->rows), want};
+            (npk_pairing){slot, part, part ? want->rows : NPK_MIN(slot->rows, want->rows), want,
+                          source_bias(v, slot, part)};
 }
 
 /* Our record of the tensor, if it was made from what this source holds. */
@@ -102,6 +112,9 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
                         "row %" PRIu32 ", column %" PRIu32,
                         found->off, found->determined, slot->kind ? "groups" : "weights",
                         found->off_row, found->off_col);
+    else if (found->biases_off)
+        npk_text_printf(wrong, "its chunks hold %" PRIu64 " biases that are not the source's",
+                        found->biases_off);
     else if (found->excess > 0.05 * found->loss.norm / c->pairing.rows)
         npk_text_printf(wrong, "has a row, %" PRIu32 ", that is far from the source's", *row);
 }

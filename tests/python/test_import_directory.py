@@ -33,6 +33,16 @@ def write_folded_layers(path):
     return save(path, spec, keys, (spec.matrices, matrices), (Type.F32, rest))
 
 
+def test_a_changed_bit_is_neither_streamed_nor_exported(tmp_path):
+    gguf_path, packed = tmp_path / "sample.gguf", tmp_path / "packed"
+    run("sample", "-o", gguf_path, "--arch", "qwen3", "--layers", 1)
+    run("import", gguf_path, "-o", packed)
+    flip_bits(packed / "model.q4nx", -2)
+    for command in (["stream", packed], ["export", packed, "-o", tmp_path / "decoded"]):
+        assert "v_proj.weight: its bytes have changed" in refusal(*command)
+    assert not (packed / "t2s2").exists()
+
+
 def test_a_changed_bit_does_not_get_a_new_checksum(tmp_path):
     _, packed = pack(tmp_path, Spec("qwen3"))
     flip_bits(packed / "model.q4nx", -4096)

@@ -134,6 +134,16 @@ def test_verify_diagnoses_the_faulty_references(vectors, case, diagnosis):
     assert all(diagnosis in problem["message"] for problem in problems)
 
 
+def test_verify_sees_the_bias_inside_expert_chunks(vectors, tmp_path):
+    gguf, name = source(vectors, "gpt-oss-mxfp4"), "model.layers.0.ffn_gate_up_down_exps.weight"
+    run("import", gguf, "-o", tmp_path / "ours")
+    entries = read_container(tmp_path / "ours/model.q4nx")
+    entries[name].data[2560 + 128 + 7] ^= 0x80
+    theirs = write_container(tmp_path / "theirs/model.q4nx", entries)
+    (problem,) = report("verify", theirs, "--against", gguf, status=1)["problems"]
+    assert (problem["tensor"], "1 biases" in problem["message"]) == (name, True)
+
+
 def test_verify_without_a_source_says_what_it_can(vectors):
     cut = report("verify", vectors / "q4nx/bad-qwen3-q8_0/model.q4nx", status=1)
     assert "cut to 4 bits" in cut["problems"][0]["message"]
