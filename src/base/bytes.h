@@ -1,7 +1,8 @@
-/* Little-endian numbers at any alignment. */
+/* Little-endian numbers at any alignment, and runs of zero bytes. */
 #ifndef NPK_BASE_BYTES_H
 #define NPK_BASE_BYTES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -26,5 +27,11 @@ NPK_DEFINE_ACCESS(u64, uint64_t)
 NPK_DEFINE_ACCESS(f32, float)
 
 #undef NPK_DEFINE_ACCESS
+
+static inline bool npk_all_zero(const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+    return !size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
 
 #endif

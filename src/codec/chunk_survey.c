@@ -1,21 +1,14 @@
 /* A container does not say which of the kinds of one width it holds, but the planes often do. */
+#include "base/bytes.h"
 #include "codec/chunk_tile.h"
 
 enum { Q8H_PLANE = 256, Q8H_SPARE = 512 };
 
-static bool all_zero(const uint8_t *bytes, size_t count)
-{
-    uint8_t any = 0;
-    for (size_t i = 0; i < count; i++)
-        any |= bytes[i];
-    return any == 0;
-}
-
 static bool like_q8h(const npk_chunk_kind *kind, const uint8_t *chunk)
 {
     return kind->width == npk_chunk_kinds[NPK_CHUNK_Q8H].width &&
-           memcmp(chunk, chunk + Q8H_PLANE, Q8H_PLANE) == 0 && !all_zero(chunk, Q8H_PLANE) &&
-           all_zero(chunk + kind->width - Q8H_SPARE, Q8H_SPARE);
+           memcmp(chunk, chunk + Q8H_PLANE, Q8H_PLANE) == 0 && !npk_all_zero(chunk, Q8H_PLANE) &&
+           npk_all_zero(chunk + kind->width - Q8H_SPARE, Q8H_SPARE);
 }
 
 /* Reads the chunk as having a plane of bf16 scales and one of zeros, in its first fifth. */

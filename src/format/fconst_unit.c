@@ -21,7 +21,7 @@ uint64_t npk_fconst_matrix_bytes(const npk_fconst_unit *unit, uint32_t rows)
 
 const uint8_t *npk_first_nonzero(const uint8_t *bytes, size_t size)
 {
-    if (!size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0))
+    if (npk_all_zero(bytes, size))
         return NULL;
     while (!*bytes)
         bytes++;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/bytes.h"
 #include "base/checked.h"
 #include "base/text.h"
 
@@ -67,11 +68,6 @@ static bool is_text(const char *head, size_t size)
     return true;
 }
 
-static bool is_zeros(const char *head, size_t size)
-{
-    return !head[0] && memcmp(head, head + 1, size - 1) == 0;
-}
-
 static npk_status refuse_text(const char *path, char *text, const char *expected, npk_error *err)
 {
     if (npk_starts_with(text, "\xEF\xBB\xBF"))
@@ -114,7 +110,7 @@ npk_status npk_refuse_foreign(const npk_file *file, const char *expected, npk_er
     for (size_t i = 0; i < NPK_COUNT(signatures); i++)
         if (npk_starts_with(head, signatures[i].magic))
             return npk_refuse(err, "%s is %s", path, signatures[i].description);
-    if (is_zeros(head, size))
+    if (npk_all_zero(head, size))
         return npk_refuse(err,
                           "%s starts with zeros. It looks like an unfinished download; download "
                           "it again",

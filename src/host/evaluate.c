@@ -128,8 +128,7 @@ static npk_status read_tokens(trial *t, npk_error *err)
                           passage.origin);
     for (size_t i = 0; i < t->tokens.count; i++)
         if (t->tokens.ids[i] >= t->vocab)
-            return npk_refuse(err, "token id %u is out of range: %s has ids 0 to %u",
-                              t->tokens.ids[i], t->models[SOURCE]->path, t->vocab - 1);
+            return npk_refuse_token_id(t->models[SOURCE], t->tokens.ids[i], t->vocab, err);
     return passage.text ? compare_tokenizers(t, &passage, err) : NPK_OK;
 }
 

@@ -99,10 +99,11 @@ void npk_language_close(npk_language *language)
     language->tokenizer = NULL;
 }
 
-static npk_status refuse_id(const npk_model *model, unsigned long long id, npk_error *err)
+npk_status npk_refuse_token_id(const npk_model *model, unsigned long long id, uint32_t vocab,
+                               npk_error *err)
 {
     return npk_refuse(err, "token id %llu is out of range: %s has ids 0 to %u", id, model->path,
-                      model->dims.vocab - 1);
+                      vocab - 1);
 }
 
 static npk_status parse_ids(const npk_model *model, const char *list, npk_tokens *tokens,
@@ -116,7 +117,7 @@ static npk_status parse_ids(const npk_model *model, const char *list, npk_tokens
             return npk_fail(err, NPK_ERR_USAGE,
                             "expected token ids such as 1,2,3, but found '%.20s'", at);
         if (id >= model->dims.vocab)
-            return refuse_id(model, id, err);
+            return npk_refuse_token_id(model, id, model->dims.vocab, err);
         NPK_TRY(npk_tokens_push(tokens, (uint32_t)id, err));
         if (!*end)
             return NPK_OK;
@@ -139,7 +140,7 @@ npk_status npk_language_encode(const npk_language *language, const npk_passage *
         npk_tokenizer_encode(language->tokenizer, passage->text, passage->size, tokens, err);
     for (size_t i = 0; status == NPK_OK && i < tokens->count; i++)
         if (tokens->ids[i] >= model->dims.vocab)
-            status = refuse_id(model, tokens->ids[i], err);
+            status = npk_refuse_token_id(model, tokens->ids[i], model->dims.vocab, err);
     if (status != NPK_OK)
         npk_error_prefix(err, "%s", passage->origin);
     return status;

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "codec/floats.h"
+#include "host/language.h"
 #include "host/layers.h"
 #include "model/family.h"
 
@@ -235,8 +236,7 @@ npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, n
     net->count = count;
     for (uint32_t i = 0; i < count; i++) {
         if (tokens[i] >= net->dims->vocab)
-            return npk_refuse(err, "token id %u is out of range: %s has ids 0 to %u", tokens[i],
-                              net->model->path, net->dims->vocab - 1);
+            return npk_refuse_token_id(net->model, tokens[i], net->dims->vocab, err);
         NPK_TRY(npk_tensor_floats(net->embedding, &net->reader, tokens[i], 1,
                                   net->hidden + (size_t)i * net->dims->hidden, err));
         npk_rope_turns(&net->rope, first + i, net->turns + (size_t)i * 2 * net->rope.pairs);

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/foreign.h"
+#include "model/encoding.h"
 #include "model/hf_layout.h"
 #include "model/hf_rope.h"
 
@@ -143,8 +144,7 @@ npk_status npk_hf_read_config(npk_model *model, npk_error *err)
     /* FastFlowLM takes 0 for a missing key. */
     npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
     npk_json_put_int(config, "head_dim", model->dims.head_dim);
-    if (npk_starts_with(npk_json_get_string(config, "model_type", ""), "qwen2_5_vl"))
-        model->default_encoding = "q4_1";
+    model->default_encoding = npk_encoding_implied(config);
     return NPK_OK;
 }
 
