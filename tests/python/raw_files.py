@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 F32, F16, Q4_0, Q4_1, Q8_0, BF16, TQ2_0, I2_S, Q2_0, PQ2_0 = 0, 1, 2, 3, 8, 30, 35, 36, 42, 142
+Q4_K, Q6_K, MXFP4 = 12, 14, 39
 ITEM_BYTES = {"F32": 4, "BF16": 2, "F16": 2, "I8": 1, "U8": 1}
 
 # A value's type is its `struct` letter, at the place of its id; "s" is a string, "[" an array.
@@ -63,12 +64,21 @@ def random_tensor(dims: tuple[int, ...], type_id: int, seed: str = "") -> Tensor
         Q4_0: (32, 18, [0]),
         Q4_1: (32, 20, [0, 2]),
         Q8_0: (32, 34, [0]),
+        Q4_K: (256, 144, [0, 2]),
+        Q6_K: (256, 210, [208]),
+        MXFP4: (32, 17, []),
         TQ2_0: (256, 66, [64]),
         Q2_0: (64, 18, [0]),
         PQ2_0: (128, 34, [0]),
     }[type_id]
     data = bytearray(rng.randbytes(count // weights * size))
-    if weights > 32:  # ternary: no 2-bit code may be 3, and a pair of blocks shares its scale
+    if type_id == MXFP4:
+        data[::size] = bytes(118 + byte % 4 for byte in data[::size])
+    if type_id in (
+        TQ2_0,
+        Q2_0,
+        PQ2_0,
+    ):  # no 2-bit code may be 3, and a pair of blocks shares its scale
         data = data.translate(
             bytes(byte & ~((byte & byte >> 1 & 0x55) << 1) for byte in range(256))
         )

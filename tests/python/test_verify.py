@@ -1,10 +1,12 @@
 """Verify names each kind of harm, with and without a manifest and a source."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from containers import edit_json, read_container, write_container
+from family_models import Geometry, Layout
 from program import refusal, report, run
 from raw_files import F16, Q4_1, random_tensor, tiny_model
 
@@ -110,6 +112,44 @@ def test_another_fine_tune_is_not_the_source(tmp_path, kind):
     run("import", model.write(tmp_path / "a.gguf"), "-o", tmp_path / "out")
     model.tensors["blk.1.ffn_up.weight"] = random_tensor((256, 256), kind, "another")
     assert list(problems(tmp_path / "out", "--against", model.write(tmp_path / "b.gguf"))) == [UP]
+
+
+@pytest.mark.parametrize(("share", "status"), [(0.99, 0), (0.97, 1)])
+def test_an_error_just_over_the_recorded_one_fails(tmp_path, share, status):
+    source = tiny_model(matrix_type=F16).write(tmp_path / "f16.gguf")
+    run("import", source, "-o", tmp_path / "out")
+
+    def understate(manifest):
+        (record,) = (tensor for tensor in manifest["tensors"] if tensor["name"] == UP)
+        record["error"] *= share
+
+    edit_json(tmp_path / "out/npu-pack.json", understate)
+    found = report("verify", tmp_path / "out", "--against", source, status=status)["problems"]
+    assert [problem["tensor"] for problem in found] == [UP] * status
+    assert all("where the import measured" in problem["message"] for problem in found)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name", "source_name", "gain", "status"),
+    [
+        ("q4_1", UP, "blk.1.ffn_up.weight", 1.19, 0),
+        ("q4_1", UP, "blk.1.ffn_up.weight", 1.25, 1),
+        ("q4_k", "lm_head.weight", "output.weight", 1.025, 0),
+        ("q4_k", "lm_head.weight", "output.weight", 1.035, 1),
+    ],
+)
+def test_the_limits_without_a_manifest(tmp_path, encoding, name, source_name, gain, status):
+    """They are 0.2 at four bits and 0.03 at eight."""
+    model = Layout(Geometry("qwen35")).seeded(F16)
+    run("import", model.write(tmp_path / "a.gguf"), "-o", tmp_path / "ours", "--encoding", encoding)
+    tensor = model.tensors[source_name]
+    scaled = np.frombuffer(tensor.data, np.float16) * np.float16(gain)
+    model.tensors[source_name] = replace(tensor, data=scaled.tobytes())
+    container = foreign(tmp_path / "ours", lambda entries: None)
+    found = report(
+        "verify", container, "--against", model.write(tmp_path / "b.gguf"), status=status
+    )
+    assert [problem["tensor"] for problem in found["problems"]] == [name] * status
 
 
 def test_nan_and_dirty_padding_need_no_source(tmp_path):
