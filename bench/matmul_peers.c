@@ -11,7 +11,7 @@
 
 #include "base/checked.h"
 #include "codec/t2.h"
-#include "pack/bench.h"
+#include "command/lab/bench.h"
 
 enum { MAX_PEERS = 16, GGML_F32 = 0, GRAPH_BYTES = 1 << 20 };
 

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "codec/image.h"
+#include "command/lab/bench.h"
 #include "commands.h"
-#include "pack/bench.h"
 #include "print.h"
 
 /* The speed of the row `name` that has as many threads as `row`. */

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "command/convert/convert.h"
 #include "commands.h"
-#include "pack/convert.h"
 #include "print.h"
 
 static void render(const npk_json *report)

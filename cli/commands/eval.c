@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "command/run/evaluate.h"
 #include "commands.h"
-#include "host/evaluate.h"
 #include "print.h"
 
 enum { MAX_TEXT_FILE_BYTES = 8 << 20 };

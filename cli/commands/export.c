@@ -1,4 +1,4 @@
-#include "pack/export.h"
+#include "command/export/export.h"
 
 #include "cli.h"
 #include "print.h"

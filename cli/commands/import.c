@@ -1,4 +1,4 @@
-#include "pack/import.h"
+#include "command/import/import.h"
 
 #include <inttypes.h>
 

@@ -1,10 +1,10 @@
-#include "pack/info.h"
+#include "command/info/info.h"
 
 #include <inttypes.h>
 
 #include "base/checked.h"
 #include "cli.h"
-#include "pack_info.h"
+#include "info_ryzen.h"
 #include "print.h"
 
 enum { UNASSIGNED_SHOWN = 3 };

@@ -1,4 +1,4 @@
-#include "pack/install.h"
+#include "command/install/install.h"
 
 #include "cli.h"
 #include "print.h"

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "codec/image.h"
+#include "command/lab/sums.h"
 #include "commands.h"
-#include "pack/sums.h"
 #include "print.h"
 
 static int64_t bound(const npk_json *expect, const char *range, size_t end)

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "codec/image.h"
+#include "command/lab/probe.h"
 #include "commands.h"
-#include "pack/probe.h"
 #include "print.h"
 
 static void render_weight(const npk_json *weight)

@@ -1,7 +1,7 @@
 #include <string.h>
 
+#include "command/run/generate.h"
 #include "commands.h"
-#include "host/generate.h"
 #include "print.h"
 #include "terminal.h"
 

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "command/lab/sample.h"
 #include "commands.h"
-#include "pack/sample.h"
 #include "print.h"
 
 static void render(const npk_json *report)

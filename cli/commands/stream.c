@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "command/stream/stream.h"
 #include "commands.h"
-#include "pack/stream.h"
 #include "print.h"
 
 static void render_shapes(const npk_json *shapes)

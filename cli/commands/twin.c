@@ -1,4 +1,4 @@
-#include "pack/twin.h"
+#include "command/lab/twin.h"
 
 #include <inttypes.h>
 

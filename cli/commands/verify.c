@@ -1,4 +1,4 @@
-#include "pack/verify.h"
+#include "command/verify/verify.h"
 
 #include <inttypes.h>
 

@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "model/container.h"
 #include "model/family.h"
-#include "model/gguf_source.h"
-#include "model/hf_source.h"
-#include "model/ryzen.h"
+#include "q4nx/container.h"
+#include "source/gguf/source.h"
+#include "source/hf/source.h"
+#include "source/ryzen/source.h"
 
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
     [NPK_INPUT_GGUF] = npk_gguf_load,          [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,

@@ -3,9 +3,9 @@
 #define NPK_MODEL_MODEL_H
 
 #include "base/job.h"
-#include "format/sniff.h"
 #include "model/dims.h"
 #include "model/tensor.h"
+#include "source/sniff.h"
 
 typedef enum { NPK_TARGET_FLM, NPK_TARGET_1BIT } npk_target;
 

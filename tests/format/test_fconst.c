@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "codec/ryzen.h"
 #include "format/fconst.h"
-#include "format/rules.h"
+#include "format/fconst_order.h"
 #include "support/test.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* The input is a tokenizer.json. One that parses is given some text, and then its own tail. */
 #include "base/checked.h"
 #include "harness.h"
-#include "host/tokenizer.h"
+#include "text/tokenizer.h"
 
 enum { TAIL_BYTES = 64 };
 

@@ -5,9 +5,9 @@
 
 #include "base/checked.h"
 #include "base/files.h"
-#include "model/tokenizer_files.h"
-#include "pack/info.h"
-#include "pack/plan.h"
+#include "command/import/plan.h"
+#include "command/info/info.h"
+#include "text/files.h"
 
 #define SEPARATOR "\n--file--\n"
 #define HOLE_MARK "--hole--"

@@ -139,7 +139,7 @@ def manifest() -> list[bytes]:
     return [files(head | {"fold": {"block": 256, "checksum": digest}, "tensors": [tensor]})]
 
 
-def rules() -> list[bytes]:
+def fconst_order() -> list[bytes]:
     return [b"# hidden heads layers prefix n_tiles rot tile\r\n64 2 2 256 4 1 1024 # row\n"]
 
 
@@ -180,6 +180,6 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "fconst": fconst,
     "had1": had1,
     "manifest": manifest,
-    "rules": rules,
+    "fconst_order": fconst_order,
     "tokenizer": tokenizer,
 }

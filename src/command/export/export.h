@@ -1,0 +1,37 @@
+/* A Q4NX model back out as a Hugging Face folder that transformers loads. */
+#ifndef NPK_COMMAND_EXPORT_EXPORT_H
+#define NPK_COMMAND_EXPORT_EXPORT_H
+
+#include "codec/floats.h"
+#include "model/hf_names.h"
+#include "model/model.h"
+
+/* `type` is BF16 or F32. On success the caller frees *report. */
+npk_status npk_export_folder(npk_job *job, const char *path, const char *out_dir,
+                             npk_float_type type, npk_json **report, npk_error *err);
+
+/* export_weights.c: the safetensors file. */
+
+typedef struct {
+    npk_tensor tensor; /* unfolded */
+    npk_hf_place place;
+    npk_float_type type;
+    uint64_t offset; /* of their whole tensor, from the end of the header */
+} npk_export_part;
+
+typedef struct {
+    npk_export_part *parts;
+    size_t part_count, entry_count;
+    npk_text header; /* the caller frees it, whatever npk_export_lay_out returns */
+    uint64_t data_bytes;
+    bool has_head; /* or else it is the embedding */
+} npk_export_weights;
+
+npk_status npk_export_lay_out(npk_export_weights *weights, const npk_model *model,
+                              npk_float_type type, npk_arena *arena, npk_error *err);
+
+/* Makes a new, flushed file. *loss gets what rounding to bf16 cost. */
+npk_status npk_export_write(const npk_export_weights *weights, npk_job *job, const char *path,
+                            npk_loss *loss, npk_error *err);
+
+#endif

@@ -1,0 +1,156 @@
+#include "command/import/config.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "format/had1.h"
+#include "q4nx/container.h"
+#include "q4nx/image_config.h"
+
+static const char *const tower_keys[] = {"vision_model_weight", "audio_model_weight"};
+
+static bool is_one_of(const char *key, const char *const *list, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (npk_equal(key, list[i]))
+            return true;
+    return false;
+}
+
+/* Keys about files and encodings of the directory that a config came from. */
+static bool describes_other_files(const char *key)
+{
+    static const char *const keys[] = {
+        "quantization_config", "q4nx_weight_layout", "q4nx_weight_layout_version", "q4nx_t2s_dir",
+        "q4nx_pb16i_dir",      "q4nx_hadamard",      "q4nx_hadamard_block",
+    };
+    return is_one_of(key, keys, NPK_COUNT(keys));
+}
+
+static bool belongs_to_kernels(const char *key)
+{
+    return npk_starts_with(key, "addr_") || npk_equal(key, "flm_version") ||
+           npk_equal(key, "vision_config") || npk_equal(key, "audio_config") ||
+           is_one_of(key, tower_keys, NPK_COUNT(tower_keys)) ||
+           (npk_starts_with(key, "q4nx_") && strstr(key, "sealed"));
+}
+
+/* The runtime's closed code may read any key, so all that we lack are taken, except those that
+ * would change what the model computes or where it came from. */
+static void take_from_like(npk_json *config, const npk_json *like)
+{
+    static const char *const ours_alone[] = {"rope_scaling", "rope_parameters", "q4nx_source",
+                                             "partial_rotary_factor", "sliding_window"};
+    for (npk_json_member m = {0}; npk_json_next(like, &m);) {
+        bool lacking = !npk_json_get(config, m.key) && !describes_other_files(m.key) &&
+                       !is_one_of(m.key, ours_alone, NPK_COUNT(ours_alone));
+        if (m.value && (lacking || belongs_to_kernels(m.key)))
+            npk_json_put_shared(config, m.key, m.value);
+    }
+}
+
+static void warn_of_runtime_limits(npk_job *job, const npk_plan *plan)
+{
+    const npk_model *model = plan->model;
+    const npk_json *scaling = npk_json_get(model->config, "rope_scaling");
+    const char *type =
+        npk_json_get_string(scaling, "rope_type", npk_json_get_string(scaling, "type", ""));
+    if (plan->encoding->target != NPK_TARGET_1BIT)
+        return;
+    if (npk_equal(type, "yarn"))
+        npk_notice(job,
+                   "the model declares YaRN RoPE scaling, which config.json carries and the "
+                   "1bit engine refuses; without rope_scaling it runs at its original context");
+    if (model->family->scales_embedding)
+        npk_notice(job, "the embedding is stored scaled and the norms as 1 + w; whether the 1bit "
+                        "engine applies both a second time is unconfirmed");
+}
+
+npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_match *base,
+                            const npk_model *like)
+{
+    const npk_model *model = plan->model;
+    bool same_kernels = model->container && model->container->encoding == plan->encoding;
+    npk_json *config = npk_json_object();
+    for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
+        if (!describes_other_files(m.key) && !is_one_of(m.key, tower_keys, NPK_COUNT(tower_keys)) &&
+            (same_kernels || !belongs_to_kernels(m.key)))
+            npk_json_put_shared(config, m.key, m.value);
+    npk_json_put_int(config, "intermediate_size", plan->stored_ffn);
+    npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
+    npk_json_put_int(config, "head_dim", model->dims.head_dim);
+    npk_json_put_bool(config, "tie_word_embeddings", model->tied);
+    if (model->fold) {
+        npk_json_put_string(config, "q4nx_hadamard", NPK_HAD1_FILE);
+        npk_json_put_int(config, "q4nx_hadamard_block", model->fold_block);
+    }
+    if (plan->encoding->target == NPK_TARGET_FLM)
+        npk_flm_put_keys(config, base, plan->encoding->name);
+    if (like)
+        take_from_like(config, like->config);
+    warn_of_runtime_limits(job, plan);
+    return config;
+}
+
+void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals)
+{
+    const npk_model *model = plan->model;
+    if (!npk_equal(like->family->gguf_architecture, model->family->gguf_architecture)) {
+        npk_notes_add(refusals, "--like", "%s is a %s model, but the source is %s", like->path,
+                      like->family->name, model->family->name);
+        return;
+    }
+    npk_dims ours = model->dims, theirs = like->dims;
+    if (npk_stored_ffn(like, like->default_target) == plan->stored_ffn)
+        theirs.ffn = ours.ffn;
+    npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
+}
+
+void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refusals)
+{
+    npk_images_place place;
+    if (!donor || !donor->container ||
+        npk_images_locate(donor->dir, donor->config, &place, NULL) != NPK_OK || !place.layout)
+        return;
+    const npk_layout *theirs = place.layout;
+    const npk_layout *ours = job->options.layout ? npk_layout_named(job->options.layout) : NULL;
+    for (size_t i = 0; i < NPK_COUNT(theirs->sealed_keys); i++) {
+        const char *key = theirs->sealed_keys[i];
+        if (!*npk_json_get_string(donor->config, key, ""))
+            continue;
+        if (!ours)
+            npk_notice(job, "%s, taken from %s, is a kernel for %s images; stream with --layout %s",
+                       key, donor->path, theirs->name, theirs->name);
+        else if (ours != theirs && npk_equal(ours->config_name, theirs->config_name))
+            npk_notes_add(refusals, "--stream",
+                          "%s of %s is a kernel for %s images, which would misread %s ones; give "
+                          "--stream %s",
+                          key, donor->path, theirs->name, ours->name, theirs->name);
+    }
+}
+
+static npk_status link_if_present(const char *from_dir, const char *name, const char *dir,
+                                  npk_error *err)
+{
+    npk_path target, link;
+    if (!npk_path_stays_inside(name) || strchr(name, '/') || !npk_dir_has(from_dir, name) ||
+        npk_dir_has(dir, name))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&target, from_dir, name, err));
+    NPK_TRY(npk_os_resolve(&target, target.text, err));
+    NPK_TRY(npk_path_join(&link, dir, name, err));
+    return npk_os_symlink(target.text, link.text, err);
+}
+
+npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err)
+{
+    static const char *const kernels[] = {"kernels", "kernels-m16", "plan.json", "npu"};
+    for (size_t i = 0; i < NPK_COUNT(kernels); i++)
+        NPK_TRY(link_if_present(like->dir, kernels[i], dir, err));
+    /* The towers and sealed kernels, where a key names a file beside the config. */
+    for (npk_json_member m = {0}; npk_json_next(like->config, &m);)
+        if (belongs_to_kernels(m.key))
+            NPK_TRY(link_if_present(like->dir, npk_json_as_string(m.value, ""), dir, err));
+    return NPK_OK;
+}

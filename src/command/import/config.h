@@ -1,0 +1,24 @@
+/* The config.json of an import, and what --like takes from an installed model. */
+#ifndef NPK_COMMAND_IMPORT_CONFIG_H
+#define NPK_COMMAND_IMPORT_CONFIG_H
+
+#include "command/import/plan.h"
+#include "target/flm_bases.h"
+
+/* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. NULL if
+ * memory runs out. */
+npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_match *base,
+                            const npk_model *like);
+
+/* Adds a refusal for each way in which `like`'s kernels would not fit the plan. */
+void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals);
+
+/* A sealed kernel's key is taken from `donor`'s config, but the version that it was made for is
+ * not. So this refuses images of the other version, and names the right one if none is asked for.
+ */
+void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refusals);
+
+/* Links `like`'s kernels and towers into `dir`. */
+npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err);
+
+#endif

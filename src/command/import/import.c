@@ -1,0 +1,303 @@
+#include "command/import/import.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/checksum.h"
+#include "base/files.h"
+#include "base/output.h"
+#include "command/import/config.h"
+#include "command/stream/stream.h"
+#include "command/verify/verify.h"
+#include "format/had1.h"
+#include "q4nx/container.h"
+#include "text/files.h"
+
+enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
+
+/* All that an import holds; npk_import_model releases it in one place. */
+typedef struct {
+    npk_job *job;
+    const char *dir;
+    npk_requant method;
+    npk_model *model, *like;
+    npk_flm_match base;
+    npk_plan plan;
+    npk_tokenizer_files *tokenizer;
+    npk_notes refusals;
+    uint64_t image_bytes;
+    npk_output output;
+    npk_manifest manifest, *old_manifest;
+    npk_json *config, *report;
+} importer;
+
+static npk_status open_like(importer *im, npk_error *err)
+{
+    const char *path = im->job->options.like;
+    if (!path)
+        return NPK_OK;
+    NPK_TRY(npk_model_open_source(im->job, path, &im->like, err));
+    if (!im->like->container)
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "--like wants an installed model's directory, with "
+                        "model.q4nx and config.json; %s is not one",
+                        path);
+    return NPK_OK;
+}
+
+/* A flag wins over --like, which wins over the matching base, the source and the family. */
+static npk_status choose_encoding(importer *im, const npk_encoding **encoding, npk_error *err)
+{
+    const npk_options *options = &im->job->options;
+    const npk_model *model = im->model, *leader = im->like ? im->like : model;
+    npk_target target = leader->default_target;
+    NPK_TRY(npk_target_parse(options->target, &target, err));
+    const char *name = options->encoding;
+    if (!name && target == leader->default_target && (im->like || !model->container) &&
+        npk_encoding_find(model->family, target, leader->default_encoding))
+        name = leader->default_encoding;
+    if (!name && target == NPK_TARGET_1BIT && model->ternary &&
+        npk_encoding_find(model->family, target, "t2"))
+        name = "t2";
+    if (!name && target == NPK_TARGET_FLM)
+        name = npk_encoding_implied(model->config);
+    if (!name && target == NPK_TARGET_FLM && im->base.matches && im->base.base->encoding &&
+        npk_encoding_find(model->family, target, im->base.base->encoding))
+        name = im->base.base->encoding;
+    return npk_encoding_choose(model->family, target, name, encoding, err);
+}
+
+/* A lost scale or sign table is no gap: every tensor would be there, and would answer noise. */
+static bool concerns_whole_model(const npk_model *model, const npk_note *note)
+{
+    return !*note->subject || npk_equal(note->subject, NPK_CONFIG_FILE) ||
+           npk_equal(note->subject, npk_json_get_string(model->config, "q4nx_hadamard", NULL));
+}
+
+static npk_status gather_refusals(importer *im, npk_error *err)
+{
+    npk_job *job = im->job;
+    npk_plan *plan = &im->plan;
+    bool gaps_allowed = job->options.allow_incomplete && plan->count;
+    for (size_t i = 0; i < npk_notes_count(&plan->gaps); i++) {
+        const npk_note *gap = npk_notes_at(&plan->gaps, i);
+        if (!gaps_allowed || concerns_whole_model(im->model, gap))
+            npk_notes_add(&im->refusals, gap->subject, "%s", gap->message);
+    }
+    if (im->like)
+        npk_like_check(im->like, plan, &im->refusals);
+    if (plan->encoding->ternary) {
+        npk_sealed_keys_check(job, im->model, &im->refusals);
+        npk_sealed_keys_check(job, im->like, &im->refusals);
+    }
+    NPK_TRY(
+        npk_tokenizer_files_plan(job, im->model, &plan->arena, &im->refusals, &im->tokenizer, err));
+    if (job->options.layout && !plan->encoding->ternary)
+        npk_notes_add(&im->refusals, "--stream",
+                      "images are made from a ternary model under "
+                      "--target 1bit, and from nothing else");
+    else if (job->options.layout)
+        NPK_TRY(npk_stream_check(job, im->model, im->dir ? im->dir : ".", &im->refusals,
+                                 &im->image_bytes, err));
+    return npk_notes_refuse(&im->refusals, im->model->path, err);
+}
+
+static npk_status prepare(importer *im, const char *source, npk_error *err)
+{
+    npk_job *job = im->job;
+    const npk_encoding *encoding;
+    NPK_TRY(npk_target_parse(job->options.target, &(npk_target){0}, err));
+    NPK_TRY(npk_model_open_source(job, source, &im->model, err));
+    NPK_TRY(open_like(im, err));
+    im->base = npk_flm_find_base(im->model->family->name, &im->model->dims);
+    NPK_TRY(choose_encoding(im, &encoding, err));
+    NPK_TRY(npk_plan_make(&im->plan, job, im->model, encoding, err));
+    NPK_TRY(gather_refusals(im, err));
+
+    if (im->plan.dropped.count)
+        npk_notice(job,
+                   "%zu tensors of multi-token prediction or of a vision or audio tower are "
+                   "dropped, from %s on; %" PRIu32 " layers remain",
+                   im->plan.dropped.count, (const char *)im->plan.dropped.items[0],
+                   im->model->dims.layers);
+    if (npk_notes_count(&im->plan.gaps))
+        npk_notice(job, "the model is incomplete and will not run; the manifest lists %zu gaps",
+                   npk_notes_count(&im->plan.gaps));
+    im->config = npk_import_config(job, &im->plan, &im->base, im->like);
+    npk_tokenizer_files_configure(im->tokenizer, im->config);
+    return NPK_OK;
+}
+
+static npk_status refuse_if_inside(const importer *im, const npk_model *model, npk_error *err)
+{
+    const char *const paths[] = {model->path, model->input->file.text, model->input->dir.text};
+    for (size_t i = 0; i < NPK_COUNT(paths); i++) {
+        npk_path resolved;
+        if (*paths[i] && npk_os_resolve(&resolved, paths[i], NULL) == NPK_OK &&
+            npk_path_contains(im->output.final.text, resolved.text))
+            return npk_fail(err, NPK_ERR_USAGE,
+                            "%s holds %s, which this import reads; choose "
+                            "another output",
+                            im->dir, model->path);
+    }
+    return NPK_OK;
+}
+
+static npk_status check_replaceable(importer *im, npk_error *err)
+{
+    const char *old = im->output.final.text;
+    npk_list names;
+    if (npk_os_kind(old) == NPK_MISSING)
+        return NPK_OK;
+    NPK_TRY(refuse_if_inside(im, im->model, err));
+    if (im->like)
+        NPK_TRY(refuse_if_inside(im, im->like, err));
+    NPK_TRY(npk_os_list(old, &im->plan.arena, &names, err));
+    if (names.count && !npk_dir_has(old, NPK_CONTAINER_FILE))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "%s is neither empty nor a model directory, so --force "
+                        "does not replace it; choose another output",
+                        im->dir);
+    /* Behind a damaged manifest nothing is known to be ours, so all is kept. */
+    npk_error reason;
+    npk_status status = npk_manifest_load(&im->plan.arena, old, &im->old_manifest, &reason);
+    return status == NPK_ERR_SYSTEM ? npk_fail(err, status, "%s", reason.message) : NPK_OK;
+}
+
+static bool was_ours(void *context, const char *dir, const char *name)
+{
+    const npk_manifest *old = context;
+    for (size_t i = 0; old && i < old->files.count; i++)
+        if (npk_equal(old->files.items[i], name))
+            return true;
+    return npk_images_folder_is_ours(dir, name);
+}
+
+static npk_status write_container(importer *im, npk_error *err)
+{
+    npk_path path;
+    npk_file *file;
+    NPK_TRY(npk_path_join(&path, im->output.work.text, NPK_CONTAINER_FILE, err));
+    NPK_TRY(npk_file_create(path.text, &file, err));
+    npk_status status =
+        npk_plan_run(&im->plan, im->job, im->method, file, &im->manifest.clamped, err);
+    npk_file_close(file);
+    if (status == NPK_OK && im->manifest.clamped)
+        npk_notice(im->job, "%" PRIu64 " codes of +2 were clamped to +1", im->manifest.clamped);
+    return status;
+}
+
+static npk_status write_manifest(importer *im, npk_error *err)
+{
+    const npk_model *model = im->model;
+    npk_plan *plan = &im->plan;
+    npk_manifest *manifest = &im->manifest;
+    manifest->source_name = model->name;
+    manifest->source_format = model->format;
+    manifest->family = model->family->name;
+    manifest->target = npk_target_name(plan->encoding->target);
+    manifest->encoding = plan->encoding->name;
+    manifest->ffn = model->dims.ffn;
+    manifest->header_checksum = npk_hash(plan->header.data, plan->header.length);
+    if (model->fold) {
+        manifest->fold_block = model->fold_block;
+        manifest->fold_checksum = npk_fold_checksum(model->fold);
+    }
+    NPK_TRY(npk_os_list(im->output.work.text, &plan->arena, &manifest->files, err));
+    for (size_t i = 0; i < npk_notes_count(&plan->gaps); i++) {
+        const npk_note *gap = npk_notes_at(&plan->gaps, i);
+        NPK_TRY(npk_list_push(&manifest->incomplete, &plan->arena,
+                              npk_arena_printf(&plan->arena, "%s: %s", gap->subject, gap->message),
+                              err));
+    }
+    for (size_t i = 0; i < plan->count; i++)
+        NPK_TRY(npk_list_push(&manifest->tensors, &plan->arena, &plan->steps[i].record, err));
+    return npk_manifest_save(manifest, im->output.work.text, err);
+}
+
+static npk_status write_small_files(importer *im, npk_error *err)
+{
+    const char *work = im->output.work.text;
+    npk_path path;
+    NPK_TRY(npk_path_join(&path, work, NPK_CONFIG_FILE, err));
+    NPK_TRY(npk_json_save(path.text, im->config, err));
+    NPK_TRY(npk_tokenizer_files_write(im->tokenizer, work, err));
+    if (im->model->fold) {
+        NPK_TRY(npk_path_join(&path, work, NPK_HAD1_FILE, err));
+        NPK_TRY(npk_had1_save(im->model->fold, path.text, err));
+    }
+    return im->like ? npk_like_link(im->like, work, err) : NPK_OK;
+}
+
+static npk_status write_directory(importer *im, npk_error *err)
+{
+    npk_output *output = &im->output;
+    uint64_t bytes = im->plan.file_bytes + im->image_bytes +
+                     npk_tokenizer_files_bytes(im->tokenizer) +
+                     MANIFEST_BYTES_PER_TENSOR * im->plan.count + SMALL_FILE_BYTES;
+    NPK_TRY(npk_model_check_tail(im->model, err));
+    NPK_TRY(npk_output_begin_dir(output, im->dir, im->job->options.force, bytes, err));
+    NPK_TRY(check_replaceable(im, err));
+    NPK_TRY(npk_verify_before_use(im->job, im->model, err));
+    NPK_TRY(write_small_files(im, err));
+    NPK_TRY(write_container(im, err));
+    NPK_TRY(write_manifest(im, err));
+    if (im->job->options.layout) {
+        npk_json *images;
+        NPK_TRY(npk_stream_built(im->job, output->work.text, output->final.text, &images, err));
+        npk_json_put(im->report, "stream", images);
+    }
+    return npk_stream_keep_user_files(output->final.text, output->work.text, err);
+}
+
+static void describe(const importer *im)
+{
+    const npk_model *model = im->model;
+    const npk_encoding *encoding = im->plan.encoding;
+    npk_json *report = im->report;
+    npk_json_put_string(report, "source", model->path);
+    npk_json_put_string(report, "source_format", model->format);
+    npk_json_put_optional(report, "output", im->dir);
+    npk_json_put_bool(report, "dry_run", im->job->options.dry_run);
+    npk_json_put_string(report, "family", model->family->name);
+    npk_json_put_string(report, "target", npk_target_name(encoding->target));
+    npk_json_put_string(report, "encoding", encoding->name);
+    npk_json_put_bool(report, "folded", model->fold != NULL);
+    npk_json_put(report, "flm_base", npk_flm_match_json(&im->base));
+    npk_json_put_int(report, "image_bytes", im->image_bytes);
+    npk_json_put_null(report, "stream");
+}
+
+static npk_status import(importer *im, const char *source, npk_error *err)
+{
+    bool dry_run = im->job->options.dry_run;
+    if (!im->dir && !dry_run)
+        return npk_fail(err, NPK_ERR_USAGE, "an import needs an output directory");
+    NPK_TRY(prepare(im, source, err));
+    im->report = npk_json_object();
+    describe(im);
+    if (!dry_run)
+        NPK_TRY(write_directory(im, err));
+    npk_plan_report(&im->plan, im->job, im->report);
+    npk_json_put_int(im->report, "clamped", im->manifest.clamped);
+    if (!im->report || !npk_json_is_whole(im->report))
+        return npk_no_memory(err);
+    return dry_run ? NPK_OK : npk_output_commit_dir(&im->output, was_ours, im->old_manifest, err);
+}
+
+npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_requant method,
+                            npk_json **report, npk_error *err)
+{
+    importer im = {.job = job, .dir = dir, .method = method};
+    npk_status status = import(&im, source, err);
+    *report = status == NPK_OK ? npk_json_share(im.report) : NULL;
+    npk_output_release(&im.output);
+    npk_json_free(im.report);
+    npk_json_free(im.config);
+    npk_notes_free(&im.refusals);
+    npk_plan_free(&im.plan);
+    npk_model_close(im.like);
+    npk_model_close(im.model);
+    return status;
+}

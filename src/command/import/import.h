@@ -1,0 +1,12 @@
+/* From any source to a complete model directory. */
+#ifndef NPK_COMMAND_IMPORT_IMPORT_H
+#define NPK_COMMAND_IMPORT_IMPORT_H
+
+#include "base/job.h"
+#include "codec/chunks.h"
+
+/* `dir` may be NULL for a dry run. On success the caller frees *report. */
+npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_requant method,
+                            npk_json **report, npk_error *err);
+
+#endif

@@ -1,0 +1,32 @@
+/* Finds the installed model whose kernels can run a directory. */
+#ifndef NPK_COMMAND_INSTALL_BASE_H
+#define NPK_COMMAND_INSTALL_BASE_H
+
+#include "command/install/flm_list.h"
+#include "format/manifest.h"
+#include "format/safetensors.h"
+
+/* A model directory, ours or FastFlowLM's. */
+typedef struct {
+    const char *path;
+    npk_json *config;
+    npk_safetensors *container;
+    npk_manifest *manifest; /* or NULL */
+} npk_flm_model;
+
+typedef struct {
+    const npk_flm_entry *entry;
+    npk_flm_model model;
+    npk_path kernels;
+} npk_install_base;
+
+/* Opens `dir`, and refuses what FastFlowLM cannot load whatever the base. */
+npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_model *model,
+                                  npk_error *err);
+
+/* Takes the entry `tag`, or with NULL looks for one. It must be downloaded, and have the tensors
+ * of `model` in the same shapes and chunk widths. Everything lives in the list's arena. */
+npk_status npk_install_find_base(npk_flm_list *list, const npk_flm_model *model, const char *tag,
+                                 npk_install_base *base, npk_error *err);
+
+#endif

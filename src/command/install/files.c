@@ -1,0 +1,168 @@
+#include "command/install/files.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "q4nx/container.h"
+#include "text/files.h"
+
+typedef struct {
+    npk_job *job;
+    const npk_flm_model *model;
+    const npk_install_base *base;
+    const char *work;
+    npk_json *files;
+} writer;
+
+static bool lists(const npk_json *files, const char *name)
+{
+    for (size_t i = 0; i < npk_json_length(files); i++)
+        if (npk_equal(npk_json_as_string(npk_json_at(files, i), NULL), name))
+            return true;
+    return false;
+}
+
+/* Does nothing if `dir` lacks the file, or it has been added. */
+static npk_status add_file(const writer *w, const char *dir, const char *name, npk_error *err)
+{
+    if (!npk_json_is_whole(w->files))
+        return npk_no_memory(err);
+    if (!npk_dir_has(dir, name) || lists(w->files, name))
+        return NPK_OK;
+    npk_path from, to;
+    NPK_TRY(npk_path_join(&from, dir, name, err));
+    NPK_TRY(npk_os_resolve(&from, from.text, err));
+    NPK_TRY(npk_path_join(&to, w->work, name, err));
+    npk_json_push(w->files, npk_json_string(name));
+    return dir == w->model->path ? npk_link_or_copy(w->job, from.text, to.text, err)
+                                 : npk_os_symlink(from.text, to.text, err);
+}
+
+/* The base's other files are its vision and audio towers. Its chat template must stay behind,
+ * since FastFlowLM would prefer that to the one in our tokenizer_config.json. */
+static npk_status add_base_files(const writer *w, npk_error *err)
+{
+    const npk_json *names = npk_json_get(w->base->entry->json, "files");
+    for (size_t i = 0; i < npk_json_length(names); i++) {
+        const char *name = npk_json_as_string(npk_json_at(names, i), NULL);
+        if (!npk_flm_is_plain_name(name) || npk_equal(name, "chat_template.jinja"))
+            continue;
+        NPK_TRY(add_file(w, w->model->path, name, err));
+        NPK_TRY(add_file(w, w->base->model.path, name, err));
+        if (npk_json_is_whole(w->files) && !lists(w->files, name))
+            return npk_refuse(err, "%s lacks %s; run 'flm pull %s'", w->base->model.path, name,
+                              w->base->entry->tag);
+    }
+    return NPK_OK;
+}
+
+static bool belongs_to_the_kernels(const char *key)
+{
+    return npk_starts_with(key, "addr_") || npk_starts_with(key, "vision_") ||
+           npk_starts_with(key, "audio_") || npk_equal(key, "model_type");
+}
+
+static npk_status save(const writer *w, const char *name, npk_json *tree, npk_error *err)
+{
+    npk_path path;
+    npk_status status = tree ? npk_path_join(&path, w->work, name, err) : npk_no_memory(err);
+    if (status == NPK_OK)
+        status = npk_json_save(path.text, tree, err);
+    npk_json_free(tree);
+    return status;
+}
+
+/* FastFlowLM's closed code sees the whole config, so every key of the base's is kept. */
+static npk_status write_config(const writer *w, npk_error *err)
+{
+    npk_json *config = npk_json_object();
+    const npk_json *base = w->base->model.config;
+    for (npk_json_member m = {0}; npk_json_next(base, &m);)
+        npk_json_put_shared(config, m.key, m.value);
+    for (npk_json_member m = {0}; npk_json_next(w->model->config, &m);)
+        if (!belongs_to_the_kernels(m.key) || !npk_json_get(base, m.key))
+            npk_json_put_shared(config, m.key, m.value);
+    npk_json_put_shared(config, "flm_version",
+                        npk_json_get(w->base->entry->json, "flm_min_version"));
+    npk_json_push(w->files, npk_json_string(NPK_CONFIG_FILE));
+    return save(w, NPK_CONFIG_FILE, config, err);
+}
+
+static npk_status fill(const writer *w, npk_error *err)
+{
+    NPK_TRY(write_config(w, err));
+    NPK_TRY(add_file(w, w->model->path, NPK_CONTAINER_FILE, err));
+    NPK_TRY(add_file(w, w->model->path, NPK_MANIFEST_FILE, err));
+    for (const char *const *name = npk_tokenizer_file_names; *name; name++)
+        NPK_TRY(add_file(w, w->model->path, *name, err));
+    NPK_TRY(add_base_files(w, err));
+    npk_json *receipt = npk_json_object();
+    npk_json_put_shared(receipt, "files", w->files);
+    return save(w, NPK_RECEIPT_FILE, receipt, err);
+}
+
+/* *files is NULL if `dir` has no receipt. */
+static npk_status read_receipt(npk_arena *arena, const char *dir, npk_json **files, npk_error *err)
+{
+    npk_json *receipt;
+    NPK_TRY(npk_json_load_in(dir, NPK_RECEIPT_FILE, arena, &receipt, err));
+    *files = npk_json_get(receipt, "files");
+    return NPK_OK;
+}
+
+static bool is_on_receipt(void *files, const char *dir, const char *name)
+{
+    (void)dir;
+    return lists(files, name);
+}
+
+npk_status npk_install_write_files(npk_job *job, const npk_flm_model *model,
+                                   const npk_install_base *base, const char *dir, npk_json *files,
+                                   npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_json *old_files = NULL;
+    npk_output out;
+    npk_status status = npk_output_begin_dir(&out, dir, true, 0, err);
+    if (status == NPK_OK)
+        status = read_receipt(&arena, dir, &old_files, err);
+    if (status == NPK_OK)
+        status = fill(&(writer){job, model, base, out.work.text, files}, err);
+    if (status == NPK_OK)
+        status = npk_output_commit_dir(&out, is_on_receipt, old_files, err);
+    npk_output_release(&out);
+    npk_arena_free(&arena);
+    return status;
+}
+
+static npk_status remove_files(npk_job *job, npk_arena *arena, const char *dir, npk_error *err)
+{
+    npk_json *files;
+    npk_list names;
+    npk_path path;
+    size_t kept = 0;
+    NPK_TRY(read_receipt(arena, dir, &files, err));
+    NPK_TRY(npk_os_list(dir, arena, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        NPK_TRY(npk_path_join(&path, dir, names.items[i], err));
+        if (lists(files, names.items[i]))
+            NPK_TRY(npk_os_remove(path.text, err));
+        else
+            kept += !npk_equal(names.items[i], NPK_RECEIPT_FILE);
+    }
+    NPK_TRY(npk_path_join(&path, dir, NPK_RECEIPT_FILE, err));
+    NPK_TRY(npk_os_remove(path.text, err));
+    if (kept)
+        npk_notice(job, "%s stays, since it holds files that install did not put there", dir);
+    return kept ? NPK_OK : npk_os_remove(dir, err);
+}
+
+npk_status npk_install_remove_files(npk_job *job, const char *dir, npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_status status =
+        npk_os_kind(dir) == NPK_DIRECTORY ? remove_files(job, &arena, dir, err) : NPK_OK;
+    npk_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,176 @@
+#include "command/install/flm_home.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "base/text.h"
+
+#define LIST_NAME    "model_list.json"
+#define KERNELS_NAME "xclbins"
+
+/* Takes `dir` as the stock folder if it has a list, and none was found before. */
+static npk_status try_share(npk_flm_home *home, const char *dir, npk_error *err)
+{
+    if (home->stock_list.text[0] || !npk_dir_has(dir, LIST_NAME))
+        return NPK_OK;
+    npk_path share;
+    NPK_TRY(npk_os_resolve(&share, dir, err));
+    NPK_TRY(npk_path_join(&home->stock_list, share.text, LIST_NAME, err));
+    if (!npk_dir_has(share.text, KERNELS_NAME))
+        return NPK_OK;
+    return npk_path_join(&home->stock_kernels, share.text, KERNELS_NAME, err);
+}
+
+static npk_status try_beside_the_program(npk_flm_home *home, npk_error *err)
+{
+    const char *dirs = npk_os_env("PATH");
+    for (size_t length; dirs && *dirs; dirs += length + (dirs[length] == ':')) {
+        npk_path path;
+        length = strcspn(dirs, ":");
+        if (npk_path_printf(&path, NULL, "%.*s/flm", (int)length, dirs) != NPK_OK ||
+            npk_os_kind(path.text) != NPK_REGULAR)
+            continue;
+        NPK_TRY(npk_os_resolve(&path, path.text, err));
+        NPK_TRY(npk_path_parent(&path, path.text, err));
+        NPK_TRY(try_share(home, path.text, err));
+        NPK_TRY(npk_path_join(&path, path.text, "../share/flm", err));
+        return try_share(home, path.text, err);
+    }
+    return NPK_OK;
+}
+
+static npk_status find_stock(npk_flm_home *home, const char *share, npk_error *err)
+{
+    static const char *const usual[] = {"/opt/fastflowlm/share/flm", "/usr/local/share/flm",
+                                        "/usr/share/flm"};
+    if (share && !npk_dir_has(share, LIST_NAME))
+        return npk_fail(err, NPK_ERR_SYSTEM, "%s has no " LIST_NAME, share);
+    NPK_TRY(share ? try_share(home, share, err) : try_beside_the_program(home, err));
+    for (size_t i = 0; i < NPK_COUNT(usual); i++)
+        NPK_TRY(try_share(home, usual[i], err));
+    return NPK_OK;
+}
+
+/* The environment may name the user's own list or kernels, or only spell out where the stock ones
+ * are. `name` is the last component of both. */
+static npk_status choose(const char *named, const char *name, npk_path *stock, npk_path *own,
+                         bool *is_named, npk_error *err)
+{
+    npk_path resolved, parent;
+    NPK_TRY(npk_path_printf(&resolved, err, "%s", named));
+    if (npk_os_kind(named) != NPK_MISSING)
+        NPK_TRY(npk_os_resolve(&resolved, named, err));
+    NPK_TRY(npk_path_parent(&parent, resolved.text, err));
+    bool is_stock = npk_equal(resolved.text, stock->text) ||
+                    (npk_ends_with(parent.text, "/share/flm") && npk_dir_has(parent.text, name) &&
+                     !strstr(parent.text, "/.local/share/"));
+    *(is_stock ? stock : own) = resolved;
+    *is_named = !is_stock;
+    return NPK_OK;
+}
+
+static npk_status read_environment(npk_flm_home *home, npk_error *err)
+{
+    const char *list = npk_os_env("FLM_CONFIG_PATH"), *kernels = npk_os_env("FLM_XCLBIN_PATH");
+    if (list)
+        NPK_TRY(choose(list, LIST_NAME, &home->stock_list, &home->list, &home->list_is_named, err));
+    if (!kernels)
+        return NPK_OK;
+    /* FastFlowLM takes the folder itself or the one above it. */
+    npk_path path;
+    NPK_TRY(npk_path_name(&path, kernels, err));
+    NPK_TRY(npk_equal(path.text, KERNELS_NAME) ? npk_path_printf(&path, err, "%s", kernels)
+                                               : npk_path_join(&path, kernels, KERNELS_NAME, err));
+    return choose(path.text, KERNELS_NAME, &home->stock_kernels, &home->kernels,
+                  &home->kernels_are_named, err);
+}
+
+npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *err)
+{
+    const char *root = npk_os_env("FLM_MODEL_PATH"), *user = npk_os_env("HOME");
+    *home = (npk_flm_home){0};
+    if (!root && !user)
+        return npk_fail(err, NPK_ERR_SYSTEM, "neither FLM_MODEL_PATH nor HOME is set");
+    NPK_TRY(root ? npk_path_printf(&home->root, err, "%s", root)
+                 : npk_path_join(&home->root, user, ".config/flm", err));
+    if (npk_os_kind(home->root.text) == NPK_DIRECTORY)
+        NPK_TRY(npk_os_resolve(&home->root, home->root.text, err));
+    NPK_TRY(npk_path_join(&home->list, home->root.text, LIST_NAME, err));
+    NPK_TRY(npk_path_join(&home->kernels, home->root.text, KERNELS_NAME, err));
+    NPK_TRY(find_stock(home, share, err));
+    NPK_TRY(read_environment(home, err));
+    if (home->stock_list.text[0] || npk_os_kind(home->list.text) != NPK_MISSING)
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_SYSTEM,
+                    "cannot find FastFlowLM's " LIST_NAME " by FLM_CONFIG_PATH, beside flm, or in "
+                    "/opt/fastflowlm/share/flm. Install FastFlowLM, or name the folder with --flm");
+}
+
+npk_status npk_flm_make_dirs(const char *path, npk_error *err)
+{
+    if (npk_os_kind(path) == NPK_DIRECTORY)
+        return NPK_OK;
+    npk_path parent;
+    NPK_TRY(npk_path_parent(&parent, path, err));
+    if (strlen(parent.text) < strlen(path))
+        NPK_TRY(npk_flm_make_dirs(parent.text, err));
+    return npk_os_make_dir(path, err);
+}
+
+npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_path *kernels,
+                                npk_error *err)
+{
+    const char *places[] = {home->kernels.text, home->stock_kernels.text};
+    for (size_t i = 0; i < NPK_COUNT(places) && *places[i]; i++) {
+        NPK_TRY(npk_path_join(kernels, places[i], name, err));
+        if (npk_os_kind(kernels->text) == NPK_DIRECTORY)
+            return npk_os_resolve(kernels, kernels->text, err);
+    }
+    return npk_refuse(err,
+                      "%s, which should hold the base model's kernels, is missing. Set "
+                      "FLM_XCLBIN_PATH to the folder that has FastFlowLM's " KERNELS_NAME,
+                      kernels->text);
+}
+
+static npk_status link_stock_kernels(const npk_flm_home *home, npk_arena *arena, npk_error *err)
+{
+    npk_list names = {0};
+    if (npk_os_kind(home->stock_kernels.text) == NPK_DIRECTORY)
+        NPK_TRY(npk_os_list(home->stock_kernels.text, arena, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        npk_path target, link;
+        NPK_TRY(npk_path_join(&target, home->stock_kernels.text, names.items[i], err));
+        NPK_TRY(npk_path_join(&link, home->kernels.text, names.items[i], err));
+        if (npk_os_kind(link.text) == NPK_MISSING)
+            NPK_TRY(npk_os_symlink(target.text, link.text, err));
+    }
+    return NPK_OK;
+}
+
+npk_status npk_flm_link_kernels(const npk_flm_home *home, const char *name, const char *target,
+                                npk_error *err)
+{
+    NPK_TRY(npk_flm_make_dirs(home->kernels.text, err));
+    npk_arena arena = {0};
+    npk_status status = link_stock_kernels(home, &arena, err);
+    npk_arena_free(&arena);
+    NPK_TRY(status);
+
+    npk_path link, fresh;
+    NPK_TRY(npk_path_join(&link, home->kernels.text, name, err));
+    NPK_TRY(npk_path_printf(&fresh, err, "%s/.%s.npk-new", home->kernels.text, name));
+    NPK_TRY(npk_os_remove(fresh.text, err));
+    NPK_TRY(npk_os_symlink(target, fresh.text, err));
+    status = npk_os_rename(fresh.text, link.text, err);
+    if (status != NPK_OK)
+        npk_os_remove(fresh.text, NULL);
+    return status == NPK_OK ? npk_os_sync_dir(home->kernels.text, err) : status;
+}
+
+npk_status npk_flm_unlink_kernels(const npk_flm_home *home, const char *name, npk_error *err)
+{
+    npk_path link;
+    NPK_TRY(npk_path_join(&link, home->kernels.text, name, err));
+    return npk_os_is_link(link.text) ? npk_os_remove(link.text, err) : NPK_OK;
+}

@@ -1,0 +1,32 @@
+/* Where FastFlowLM keeps its model list, models and kernels.
+ *
+ * What came with FastFlowLM is only ever read. It takes one list and one folder of kernels, so a
+ * user's own must hold the stock entries too, and be named in the environment. */
+#ifndef NPK_COMMAND_INSTALL_FLM_HOME_H
+#define NPK_COMMAND_INSTALL_FLM_HOME_H
+
+#include "base/path.h"
+
+typedef struct {
+    npk_path root;                         /* $FLM_MODEL_PATH, or ~/.config/flm */
+    npk_path stock_list, stock_kernels;    /* "" where there is none */
+    npk_path list, kernels;                /* the user's, which need not exist yet */
+    bool list_is_named, kernels_are_named; /* by $FLM_CONFIG_PATH and $FLM_XCLBIN_PATH */
+} npk_flm_home;
+
+/* `share` is the folder with the stock model_list.json, or NULL to look in the usual places. */
+npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *err);
+
+/* Makes the folder and those above it. */
+npk_status npk_flm_make_dirs(const char *path, npk_error *err);
+
+/* The resolved folder of the kernels of the model `name`. */
+npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_path *kernels,
+                                npk_error *err);
+
+/* Links `target` into the user's kernels as `name`, and every stock folder that they lack. */
+npk_status npk_flm_link_kernels(const npk_flm_home *home, const char *name, const char *target,
+                                npk_error *err);
+npk_status npk_flm_unlink_kernels(const npk_flm_home *home, const char *name, npk_error *err);
+
+#endif

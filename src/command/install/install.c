@@ -1,0 +1,201 @@
+#include "command/install/install.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/files.h"
+#include "command/install/files.h"
+
+typedef struct {
+    npk_job *job;
+    npk_flm_list list;
+    npk_flm_tag tag;
+    npk_path name, dir; /* of the model's folder */
+} installer;
+
+typedef npk_status (*install_step)(installer *in, const npk_install_request *request,
+                                   npk_json *report, npk_error *err);
+
+static npk_status name_folder(installer *in, npk_error *err)
+{
+    NPK_TRY(npk_path_printf(&in->name, err, "%s-%s-local", in->tag.model, in->tag.size));
+    return npk_path_join(&in->dir, in->list.models.text, in->name.text, err);
+}
+
+static npk_status refuse_foreign_tag(const npk_flm_entry *entry, const char *advice, npk_error *err)
+{
+    if (!entry || npk_json_get(entry->json, NPK_FLM_OURS))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_USAGE, "%s is an official model, or was added by hand; %s",
+                    entry->tag, advice);
+}
+
+/* A folder that is empty, or has a receipt but no entry, is what a killed run left. */
+static npk_status check_paths(installer *in, bool is_listed, npk_error *err)
+{
+    npk_path link;
+    npk_list names = {0};
+    NPK_TRY(npk_path_join(&link, in->list.home.kernels.text, in->name.text, err));
+    if (!is_listed && npk_os_kind(in->dir.text) == NPK_DIRECTORY &&
+        !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
+        NPK_TRY(npk_os_list(in->dir.text, &in->list.arena, &names, err));
+    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text)))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_USAGE,
+                    "%s exists, and install did not make it; choose another tag",
+                    names.count ? in->dir.text : link.text);
+}
+
+static npk_status check_vacant(installer *in, npk_error *err)
+{
+    const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
+    NPK_TRY(refuse_foreign_tag(entry, "choose another tag", err));
+    if (entry && !in->job->options.force)
+        return npk_fail(err, NPK_ERR_USAGE, "%s is installed; give --force to replace it",
+                        entry->tag);
+    for (size_t i = 0; i < in->list.entries.count; i++) {
+        const npk_flm_entry *other = in->list.entries.items[i];
+        if (other != entry && other->name && strcasecmp(other->name, in->name.text) == 0)
+            return npk_fail(err, NPK_ERR_USAGE, "the folder %s belongs to %s; choose another tag",
+                            other->name, other->tag);
+    }
+    return check_paths(in, entry != NULL, err);
+}
+
+/* The base's entry without its addresses: given those, FastFlowLM's check would find that our files
+ * differ from the hub's, and delete them. */
+static void fill_entry(npk_json *entry, const installer *in, const npk_flm_entry *base)
+{
+    for (npk_json_member m = {0}; npk_json_next(base->json, &m);) {
+        if (npk_equal(m.key, "url") || npk_ends_with(m.key, "_url"))
+            npk_json_put_string(entry, m.key, "");
+        else
+            npk_json_put_shared(entry, m.key, m.value);
+    }
+    npk_json *mark = npk_json_object();
+    npk_json_put_string(mark, "base", base->tag);
+    npk_json_put_string(entry, "name", in->name.text);
+    npk_json_put(entry, "files", npk_json_array());
+    npk_json_put(entry, NPK_FLM_OURS, mark);
+}
+
+static void report_places(const installer *in, npk_json *report)
+{
+    npk_json_put_string(report, "tag", in->tag.text);
+    npk_json_put_string(report, "directory", in->dir.text);
+    npk_json_put_string(report, "model_list", in->list.home.list.text);
+}
+
+static npk_status report_use(const installer *in, const npk_install_base *base, npk_json *report,
+                             npk_error *err)
+{
+    const npk_flm_home *home = &in->list.home;
+    npk_path above_kernels;
+    NPK_TRY(npk_path_parent(&above_kernels, home->kernels.text, err));
+    npk_json *environment = npk_json_object();
+    if (!home->list_is_named)
+        npk_json_put_string(environment, "FLM_CONFIG_PATH", home->list.text);
+    if (!home->kernels_are_named)
+        npk_json_put_string(environment, "FLM_XCLBIN_PATH", above_kernels.text);
+    report_places(in, report);
+    npk_json_put_string(report, "base", base->entry->tag);
+    npk_json_put_shared(report, "flm_version", npk_json_get(base->entry->json, "flm_min_version"));
+    npk_json_put_string(report, "kernels", base->kernels.text);
+    npk_json_put(report, "environment", environment);
+    npk_json_put(report, "command", npk_json_stringf("flm run %s", in->tag.text));
+    return NPK_OK;
+}
+
+static npk_status put_in_place(installer *in, const npk_flm_model *model,
+                               const npk_install_base *base, npk_json *report, npk_error *err)
+{
+    npk_json *entry = npk_json_object();
+    NPK_TRY(npk_json_own(&in->list.arena, entry, err));
+    fill_entry(entry, in, base->entry);
+    npk_json *files = npk_json_get(entry, "files");
+    if (!npk_json_is_whole(entry))
+        return npk_no_memory(err);
+    NPK_TRY(npk_install_write_files(in->job, model, base, in->dir.text, files, err));
+    NPK_TRY(npk_flm_link_kernels(&in->list.home, in->name.text, base->kernels.text, err));
+    npk_json_put_shared(report, "files", files);
+    return npk_flm_list_commit(&in->list, &in->tag, entry, err);
+}
+
+static npk_status add_model(installer *in, const npk_install_request *request, npk_json *report,
+                            npk_error *err)
+{
+    npk_flm_model model;
+    npk_install_base base;
+    NPK_TRY(npk_install_open_model(&in->list.arena, request->dir, &model, err));
+    NPK_TRY(npk_flm_list_open(&in->list, request->share, err));
+    NPK_TRY(npk_install_find_base(&in->list, &model, request->base, &base, err));
+    if (!in->tag.size[0]) {
+        npk_path full;
+        NPK_TRY(npk_path_printf(&full, err, "%s%s", in->tag.model, strchr(base.entry->tag, ':')));
+        NPK_TRY(npk_flm_tag_parse(&in->tag, full.text, err));
+    }
+    NPK_TRY(name_folder(in, err));
+    NPK_TRY(check_vacant(in, err));
+    NPK_TRY(report_use(in, &base, report, err));
+    return put_in_place(in, &model, &base, report, err);
+}
+
+static npk_status remove_model(installer *in, const npk_install_request *request, npk_json *report,
+                               npk_error *err)
+{
+    NPK_TRY(npk_flm_list_open(&in->list, request->share, err));
+    const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
+    NPK_TRY(refuse_foreign_tag(entry, "'flm remove' is for those", err));
+    if (entry)
+        NPK_TRY(npk_flm_tag_parse(&in->tag, entry->tag, err));
+    NPK_TRY(name_folder(in, err));
+    if (!entry && !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "%s is not installed; 'flm list' shows the tags, as NAME:SIZE",
+                        in->tag.text);
+    for (size_t i = 0; !entry && i < in->list.entries.count; i++) {
+        const npk_flm_entry *other = in->list.entries.items[i];
+        if (npk_equal(other->name, in->name.text))
+            return npk_fail(err, NPK_ERR_USAGE, "%s is not installed; did you mean %s?",
+                            in->tag.text, other->tag);
+    }
+    report_places(in, report);
+    npk_json_put_bool(report, "removed", true);
+    if (entry)
+        NPK_TRY(npk_flm_list_commit(&in->list, &in->tag, NULL, err));
+    NPK_TRY(npk_flm_unlink_kernels(&in->list.home, in->name.text, err));
+    return npk_install_remove_files(in->job, in->dir.text, err);
+}
+
+static npk_status run(install_step step, npk_job *job, const npk_install_request *request,
+                      npk_json **report, npk_error *err)
+{
+    installer *in = calloc(1, sizeof *in);
+    *report = npk_json_object();
+    npk_status status =
+        in && *report ? npk_flm_tag_parse(&in->tag, request->tag, err) : npk_no_memory(err);
+    if (status == NPK_OK) {
+        in->job = job;
+        status = step(in, request, *report, err);
+        npk_flm_list_close(&in->list);
+    }
+    free(in);
+    if (status != NPK_OK) {
+        npk_json_free(*report);
+        *report = NULL;
+    }
+    return status;
+}
+
+npk_status npk_install(npk_job *job, const npk_install_request *request, npk_json **report,
+                       npk_error *err)
+{
+    return run(add_model, job, request, report, err);
+}
+
+npk_status npk_uninstall(npk_job *job, const npk_install_request *request, npk_json **report,
+                         npk_error *err)
+{
+    return run(remove_model, job, request, report, err);
+}

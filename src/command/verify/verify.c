@@ -1,0 +1,269 @@
+#include "command/verify/verify.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "base/checksum.h"
+#include "base/files.h"
+#include "command/verify/images.h"
+#include "command/verify/passes.h"
+
+static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
+                                 npk_error *err)
+{
+    npk_safetensors *header;
+    npk_manifest *manifest;
+    NPK_TRY(npk_sniff(path, input, err));
+    if (input->kind != NPK_INPUT_Q4NX_DIR && input->kind != NPK_INPUT_Q4NX_FILE)
+        return npk_refuse(err,
+                          "%s is a source model, not a Q4NX container or directory; import it, "
+                          "then give it to --against",
+                          path);
+    NPK_TRY(npk_container_open(&v->arena, input, &header, &manifest, err));
+    v->header = header;
+    v->manifest = manifest;
+    return NPK_OK;
+}
+
+static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
+{
+    v->job->options.round_scale |= v->manifest != NULL; /* it was asked for, or is not needed */
+    NPK_TRY(npk_model_open_source(v->job, path, &v->source, err));
+    if (!v->manifest || !v->manifest->incomplete.count)
+        NPK_TRY(npk_notes_refuse(&v->source->refusals, path, err));
+    return npk_model_check_tail(v->source, err);
+}
+
+static bool is_unknown_type(npk_verifier *v, const char *dir)
+{
+    npk_json *config;
+    return !v->manifest && !v->source &&
+           npk_json_load_in(dir, NPK_CONFIG_FILE, &v->arena, &config, NULL) == NPK_OK && config &&
+           !npk_family_by_model_type(npk_json_get_string(config, "model_type", ""));
+}
+
+/* Leaves the model NULL if the container has to be checked by its bytes alone. */
+static npk_status open_model(npk_verifier *v, const char *path, npk_input *input, npk_error *err)
+{
+    bool has_config = npk_dir_has(input->dir.text, NPK_CONFIG_FILE);
+    if (!has_config && input->kind == NPK_INPUT_Q4NX_DIR)
+        npk_notes_add(&v->problems, NPK_CONFIG_FILE,
+                      "is missing, and no runtime loads a model "
+                      "without it; to check the container alone, name model.q4nx");
+    if ((!has_config && !v->source) || is_unknown_type(v, input->dir.text)) {
+        npk_notice(v->job, "%s, so shapes and padding are not checked",
+                   has_config ? "config.json names a model type that we do not know"
+                              : "there is no config.json and no source");
+        return NPK_OK;
+    }
+    npk_error reason;
+    npk_arena_free(&v->arena); /* the model reads the header and manifest for itself */
+    npk_status status = npk_model_open_against(v->job, path, v->source, &v->model, &reason);
+    NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONFIG_FILE, status, &reason, err));
+    if (!v->model)
+        return open_container(v, path, input, err);
+    v->header = v->model->container->header;
+    v->manifest = v->model->container->manifest;
+    npk_notes_append(&v->problems, &v->model->refusals);
+    return NPK_OK;
+}
+
+static npk_status check_header(npk_verifier *v, npk_error *err)
+{
+    size_t size = sizeof(uint64_t) + v->header->header_bytes;
+    void *bytes = malloc(size);
+    npk_status status =
+        bytes ? npk_file_read(v->header->files.items[0], 0, bytes, size, err) : npk_no_memory(err);
+    if (status == NPK_OK && npk_hash(bytes, size) != v->manifest->header_checksum)
+        npk_notes_add(&v->problems, NPK_CONTAINER_FILE,
+                      "its header is not the one that the manifest was written for");
+    free(bytes);
+    return status;
+}
+
+static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *err)
+{
+    const npk_manifest *manifest = v->manifest;
+    uint64_t end = sizeof(uint64_t) + v->header->header_bytes;
+    for (size_t i = 0; i < v->header->entries.count; i++)
+        end += ((const npk_safetensors_entry *)v->header->entries.items[i])->size;
+    if (npk_file_size(v->header->files.items[0]) != end)
+        npk_notes_add(&v->problems, NPK_CONTAINER_FILE, "has bytes that belong to no tensor");
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        const char *name = manifest->files.items[i];
+        if (!npk_dir_has(dir, name) && !npk_equal(name, NPK_CONFIG_FILE) &&
+            npk_ends_with(name, ".json"))
+            npk_notes_add(&v->problems, name, "was written by the import, but is missing");
+    }
+    for (size_t i = 0; i < manifest->incomplete.count; i++)
+        npk_notes_add(&v->problems, NPK_MANIFEST_FILE, "the import left a gap: %s",
+                      (const char *)manifest->incomplete.items[i]);
+    return check_header(v, err);
+}
+
+/* The keys that change what a model computes, and that no tensor's shape gives away. */
+static const char *const arithmetic_keys[] = {"rope_theta", "rms_norm_eps",
+                                              "partial_rotary_factor"};
+
+static void compare_configs(npk_verifier *v)
+{
+    const npk_model *model = v->model, *source = v->source;
+    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
+        double wanted = npk_json_get_real(source->config, arithmetic_keys[i], NAN);
+        double stated = npk_json_get_real(model->config, arithmetic_keys[i], NAN);
+        if (isnan(stated) && !isnan(wanted) && wanted != 1)
+            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is missing; the source has %g",
+                          arithmetic_keys[i], wanted);
+        else if (fabs(stated - wanted) > 1e-5 * fabs(wanted))
+            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is %g, but %g in the source",
+                          arithmetic_keys[i], stated, wanted);
+    }
+    npk_dims stated = model->dims;
+    if (stated.vocab == NPK_ROUND_UP(source->dims.vocab, NPK_BAND_ROWS))
+        stated.vocab = source->dims.vocab;
+    npk_dims_compare(&stated, NPK_CONFIG_FILE, &source->dims, "the source", NPK_CONFIG_FILE,
+                     &v->problems);
+    bool source_scales = npk_json_get(source->config, "rope_scaling");
+    bool config_scales = npk_json_get(model->config, "rope_scaling");
+    if (source_scales && !config_scales)
+        npk_notice(v->job, "the source scales RoPE, but config.json has no rope_scaling");
+    if (config_scales && !source_scales)
+        npk_notice(v->job, "config.json has rope_scaling, but the source states none");
+}
+
+static void compare_models(npk_verifier *v)
+{
+    const npk_model *model = v->model, *source = v->source;
+    if (model->container->has_config)
+        compare_configs(v);
+    if (model->fold_block != source->fold_block ||
+        (model->fold &&
+         (!source->fold || npk_fold_checksum(model->fold) != npk_fold_checksum(source->fold))))
+        npk_notes_add(&v->problems, NPK_CONFIG_FILE, "its Hadamard fold is not the source's");
+    for (size_t i = 0; i < source->tensors.count; i++) {
+        const npk_tensor *tensor = source->tensors.items[i];
+        npk_name name = npk_stored_name(model->family, tensor->name);
+        if (!npk_rule_is_required(tensor->rule, &source->dims, tensor->layer) &&
+            !npk_name_is_draft(tensor->name) && !npk_safetensors_find(v->header, name.text))
+            npk_notes_add(&v->problems, name.text, "is in the source, but not in the container");
+    }
+}
+
+/* A runtime takes 0 for what is not a number. */
+static void check_config_numbers(npk_verifier *v)
+{
+    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
+        const npk_json *value = npk_json_get(v->model->config, arithmetic_keys[i]);
+        double number = npk_json_as_real(value, NAN);
+        if (value && !(isfinite(number) && number > 0))
+            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is not a positive number",
+                          arithmetic_keys[i]);
+    }
+}
+
+static void notice_flm_version(npk_verifier *v)
+{
+    const npk_model *model = v->model;
+    if (model->container->has_config && model->default_target == NPK_TARGET_FLM &&
+        !npk_json_get(model->config, "flm_version"))
+        npk_notice(v->job, "config.json has no flm_version, so FastFlowLM would take the model for "
+                           "outdated and delete its weights; 'npu-pack install' sets it");
+}
+
+static npk_status run_checks(npk_verifier *v, const char *path, const char *against,
+                             npk_json *report, npk_error *err)
+{
+    npk_input input;
+    npk_error reason;
+    NPK_TRY(open_container(v, path, &input, err));
+    if (against)
+        NPK_TRY(open_source(v, against, err));
+    NPK_TRY(open_model(v, path, &input, err));
+    if (v->manifest)
+        NPK_TRY(check_manifest(v, input.dir.text, err));
+    else
+        NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONTAINER_FILE,
+                                 npk_safetensors_check_tail(v->header, &reason), &reason, err));
+    NPK_TRY(npk_verify_bytes(v, err));
+    if (v->model) {
+        check_config_numbers(v);
+        notice_flm_version(v);
+    }
+    if (v->model && v->source) {
+        compare_models(v);
+        NPK_TRY(npk_verify_values(v, report, err));
+    } else if (!v->manifest) {
+        NPK_TRY(npk_diagnose_head(v, err));
+    }
+    if (!npk_dir_has(input.dir.text, NPK_CONFIG_FILE) || !v->model)
+        return NPK_OK;
+    return npk_images_verify(v->job, input.dir.text, v->model, &v->problems, report, err);
+}
+
+static void conclude(const npk_verifier *v, npk_json *report)
+{
+    const npk_encoding *encoding = v->model ? v->model->container->encoding : NULL;
+    npk_json_put_bool(report, "ok", npk_notes_count(&v->problems) == 0);
+    npk_json_put(report, "problems", npk_notes_json(&v->problems));
+    npk_json_put_int(report, "tensors", v->header->entries.count);
+    npk_json_put_bool(report, "checksums", v->manifest != NULL);
+    npk_json_put_optional(report, "family", v->model ? v->model->family->name : NULL);
+    npk_json_put_optional(report, "target", encoding ? npk_target_name(encoding->target) : NULL);
+    npk_json_put_optional(report, "encoding", encoding ? encoding->name : NULL);
+}
+
+npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
+                           npk_error *err)
+{
+    npk_verifier v = {.job = job};
+    npk_json *report = npk_json_object();
+    npk_json_put_bool(report, "ok", false); /* these hold their places at the top */
+    npk_json_put_null(report, "problems");
+    npk_json_put_string(report, "path", path);
+    npk_json_put_optional(report, "against", against);
+    npk_json_put(report, "errors", npk_json_array());
+    npk_json_put(report, "images", npk_json_array());
+
+    npk_status status = run_checks(&v, path, against, report, err);
+    if (status == NPK_OK)
+        conclude(&v, report);
+    if (status == NPK_OK && (!report || !npk_json_is_whole(report)))
+        status = npk_no_memory(err);
+    *out = status == NPK_OK ? npk_json_share(report) : NULL;
+    npk_json_free(report);
+    npk_model_close(v.model);
+    npk_model_close(v.source);
+    npk_notes_free(&v.problems);
+    npk_arena_free(&v.arena);
+    return status;
+}
+
+npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err)
+{
+    const npk_container *container = model->container;
+    if (!container)
+        return NPK_OK;
+    npk_verifier v = {.job = job,
+                      .header = container->header,
+                      .manifest = container->manifest,
+                      .model = model,
+                      .will_be_decoded = true};
+    npk_status status = npk_verify_bytes(&v, err);
+    if (status == NPK_OK)
+        status = npk_notes_refuse(&v.problems, model->path, err);
+    npk_notes_free(&v.problems);
+    npk_arena_free(&v.arena);
+    return status;
+}
+
+npk_status npk_verify_verdict(const npk_json *report, npk_error *err)
+{
+    const npk_json *problems = npk_json_get(report, "problems");
+    size_t count = npk_json_length(problems);
+    if (!count)
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_CHECK, "%s: %zu problem%s in %s",
+                    npk_json_get_string(report, "path", ""), count,
+                    count == 1 ? "," : "s, the first",
+                    npk_json_get_string(npk_json_at(problems, 0), "tensor", ""));
+}

@@ -1,0 +1,208 @@
+/* Opens a container with the files that describe it: config, manifest and sign table. */
+#include "q4nx/container.h"
+
+#include <inttypes.h>
+
+#include "base/checksum.h"
+#include "base/files.h"
+#include "codec/t2.h"
+#include "format/had1.h"
+#include "kernel/hadamard.h"
+
+npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
+                              npk_manifest **manifest, npk_error *err)
+{
+    npk_path name;
+    *manifest = NULL;
+    NPK_TRY(npk_safetensors_open(arena, input->file.text, header, err));
+    NPK_TRY(npk_path_name(&name, input->file.text, err));
+    bool described = npk_equal(name.text, NPK_CONTAINER_FILE);
+    return described ? npk_manifest_load(arena, input->dir.text, manifest, err) : NPK_OK;
+}
+
+uint64_t npk_chunk_width(const npk_safetensors_entry *entry)
+{
+    bool tiled = entry && entry->rank >= 2 &&
+                 (npk_equal(entry->dtype, "I8") || npk_equal(entry->dtype, "U8"));
+    return tiled ? entry->shape[entry->rank - 1] : 0;
+}
+
+const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry)
+{
+    for (const npk_chunk_kind *kind = npk_chunk_kinds; kind < npk_chunk_kinds + NPK_CHUNK_KINDS;
+         kind++)
+        if (kind->width == npk_chunk_width(entry) && npk_equal(kind->dtype, entry->dtype))
+            return kind;
+    return NULL;
+}
+
+bool npk_is_int8_table(const npk_safetensors *header, const npk_safetensors_entry *entry)
+{
+    npk_path scales;
+    return npk_path_printf(&scales, NULL, "%s.scale", entry->name) == NPK_OK &&
+           npk_safetensors_find(header, scales.text);
+}
+
+bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *notes)
+{
+    uint64_t width = npk_chunk_width(entry);
+    if (!width || width == NPK_T2_TILE_BYTES || npk_usual_kind(entry))
+        return false;
+    npk_notes_add(notes, entry->name,
+                  "has %s chunks of %" PRIu64 " bytes, whose layout we do not know; we know 2176, "
+                  "2304, 2560, 4352, 4608, 4736, 5120, 6144 and 8704",
+                  entry->dtype, width);
+    return true;
+}
+
+static npk_status find_family(const npk_model *model, const npk_container *container,
+                              const npk_json *config, const char *origin, const npk_family **family,
+                              npk_error *err)
+{
+    const char *model_type = npk_json_get_string(config, "model_type", "");
+    *family = container->manifest ? npk_family_by_name(container->manifest->family)
+                                  : npk_family_by_model_type(model_type);
+    if (!*family && model->source && !container->manifest)
+        *family = model->source->family;
+    if (*family)
+        return NPK_OK;
+    npk_text known = {0};
+    npk_family_list(&known);
+    npk_status status = npk_refuse(
+        err, "%s: the model type '%s' is not supported; we know %s", origin,
+        container->manifest ? container->manifest->family : model_type, npk_text_get(&known));
+    npk_text_free(&known);
+    return status;
+}
+
+static npk_json *copy_members(const npk_json *from)
+{
+    npk_json *copy = npk_json_object();
+    for (npk_json_member m = {0}; npk_json_next(from, &m);)
+        npk_json_put_shared(copy, m.key, m.value);
+    return copy;
+}
+
+static npk_status read_config(npk_model *model, npk_container *container, npk_error *err)
+{
+    const npk_model *source = model->source;
+    container->has_config = npk_dir_has(model->dir, NPK_CONFIG_FILE);
+    if (!container->has_config && source)
+        return npk_model_set_config(model, source->family, copy_members(source->config),
+                                    source->path, err);
+    if (!container->has_config)
+        return npk_refuse(err,
+                          "%s has no config.json beside it, and a container alone does not "
+                          "say what its tensors are",
+                          model->input->file.text);
+    npk_path path;
+    npk_json *config;
+    const npk_family *family;
+    NPK_TRY(npk_path_join(&path, model->dir, NPK_CONFIG_FILE, err));
+    NPK_TRY(npk_json_load(path.text, &model->arena, &config, err));
+    npk_config_flatten(config);
+    NPK_TRY(find_family(model, container, config, path.text, &family, err));
+    return npk_model_set_config(model, family, npk_json_share(config), path.text, err);
+}
+
+/* Returns the width that config.json states. The model gets the true one, where that is known
+ * and the stated one is its padding. */
+static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
+{
+    uint32_t stated = model->dims.ffn;
+    if (!container->has_config)
+        return 0;
+    uint32_t known = container->manifest ? container->manifest->ffn : stated;
+    if (known == stated && model->source)
+        known = model->source->dims.ffn;
+    if (known < stated && stated == npk_padded_ffn(known)) {
+        model->dims.ffn = known;
+        npk_json_put_int(model->config, "intermediate_size", known);
+    }
+    return stated;
+}
+
+uint64_t npk_fold_checksum(const npk_had1 *fold)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0; i < fold->count; i++) {
+        size_t size = fold->widths[i] * sizeof(float);
+        sum += npk_checksum(NPK_CPU_SCALAR, fold->signs[i], size, size, i);
+    }
+    return sum;
+}
+
+static npk_status read_fold(npk_model *model, npk_container *container, npk_error *err)
+{
+    if (!container->has_config) {
+        model->fold = model->source->fold;
+        model->fold_block = model->source->fold_block;
+        return NPK_OK;
+    }
+    const char *name = npk_json_get_string(model->config, "q4nx_hadamard", "");
+    int64_t block = *name ? npk_json_get_int(model->config, "q4nx_hadamard_block", 1024) : 0;
+    const npk_manifest *manifest = container->manifest;
+    if (manifest && manifest->fold_block && !*name)
+        npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
+                      "the weights are folded, but q4nx_hadamard names no sign table, so the model "
+                      "would answer with noise; set it to \"" NPK_HAD1_FILE "\"");
+    else if (manifest && manifest->fold_block != block)
+        npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
+                      "asks for a Hadamard block of %" PRId64 ", but the weights have %" PRIu32
+                      " (0: not folded)",
+                      block, manifest->fold_block);
+    if (!*name)
+        return NPK_OK;
+    if (block <= 0 || !npk_is_hadamard_block((size_t)block, NPK_MAX_WIDTH))
+        return npk_refuse(err, "%s: q4nx_hadamard_block is %" PRId64 "; expected a power of two",
+                          model->path, block);
+    model->fold_block = (uint32_t)block;
+    const char *path =
+        *name == '/' ? name : npk_arena_printf(&model->arena, "%s/%s", model->dir, name);
+    if (!path)
+        return npk_no_memory(err);
+    npk_error reason;
+    npk_status status = npk_os_kind(path) == NPK_MISSING
+                            ? npk_refuse(&reason, "the sign table %s is missing", path)
+                            : npk_had1_load(&model->arena, path, &model->fold, &reason);
+    if (status == NPK_OK && manifest && manifest->fold_block &&
+        manifest->fold_checksum != npk_fold_checksum(model->fold))
+        status = npk_refuse(&reason, "its signs are not those that the weights were folded with");
+    return npk_notes_absorb(&model->refusals, name, status, &reason, err);
+}
+
+static void check_fold_widths(npk_model *model)
+{
+    for (size_t i = 0; model->fold && i < model->tensors.count; i++) {
+        const npk_tensor *tensor = model->tensors.items[i];
+        if (npk_tensor_is_ternary(tensor) &&
+            (!npk_had1_find(model->fold, tensor->cols) ||
+             !npk_is_hadamard_block(model->fold_block, tensor->cols)))
+            npk_notes_add(&model->refusals, tensor->store->name,
+                          "its width %" PRIu32 " has no sign vector, or is not whole blocks",
+                          tensor->cols);
+    }
+}
+
+npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
+{
+    npk_container *container = npk_arena_alloc(&model->arena, 1, sizeof *container);
+    npk_safetensors *header;
+    npk_manifest *manifest;
+    if (!container)
+        return npk_no_memory(err);
+    model->format = "q4nx";
+    model->dir = model->input->dir.text;
+    model->container = container;
+    NPK_TRY(npk_container_open(&model->arena, model->input, &header, &manifest, err));
+    model->safetensors = manifest ? NULL : header; /* our own may rightly end in zeros */
+    container->header = header;
+    container->file = header->files.items[0];
+    container->manifest = manifest;
+
+    NPK_TRY(read_config(model, container, err));
+    NPK_TRY(read_fold(model, container, err));
+    NPK_TRY(npk_container_match(model, container, job, unpad_ffn(model, container), err));
+    check_fold_widths(model);
+    return NPK_OK;
+}

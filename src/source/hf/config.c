@@ -1,0 +1,194 @@
+#include "source/hf/config.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "format/foreign.h"
+#include "model/hf_names.h"
+#include "model/rope.h"
+#include "target/encoding.h"
+
+static npk_status refuse_quantised(const npk_json *config, const char *path, npk_error *err)
+{
+    static const struct {
+        const char *method, *label;
+    } methods[] = {{"gptq", "GPTQ"}, {"awq", "AWQ"}, {"fp8", "FP8"}, {"fbgemm_fp8", "FP8"}};
+    const npk_json *settings = npk_json_get(config, "quantization_config");
+    const char *label = npk_json_get_string(settings, "quant_method", NULL);
+    if (!label && npk_json_get(config, "quantization"))
+        label = "MLX";
+    if (!label && !settings)
+        return NPK_OK;
+    for (size_t i = 0; i < NPK_COUNT(methods); i++)
+        if (npk_equal(label, methods[i].method))
+            label = methods[i].label;
+    return npk_refuse(err, "%s: this checkpoint is quantised (%.40s); " NPK_HF_USE_THE_ORIGINAL,
+                      path, label ? label : "by an unnamed method");
+}
+
+/* A multimodal wrapper that we do not know may still hold a language model that we do. */
+static npk_status find_family(npk_json *config, const char *path, const npk_family **family,
+                              npk_error *err)
+{
+    const char *type = npk_json_get_string(config, "model_type", NULL);
+    const npk_json *inner_type = npk_json_get(npk_json_get(config, "text_config"), "model_type");
+    *family = npk_family_by_model_type(type);
+    if (!*family && (*family = npk_family_by_model_type(npk_json_as_string(inner_type, NULL)))) {
+        npk_json_put_shared(config, "model_type", inner_type);
+        type = npk_json_as_string(inner_type, NULL);
+    }
+    if (*family && npk_hf_family_of(*family))
+        return NPK_OK;
+    if (!type)
+        return npk_refuse(err, "%s: model_type is missing", path);
+
+    npk_text known = {0};
+    npk_hf_family_list(&known);
+    npk_status status =
+        npk_refuse(err, "%s: the model type '%.60s' is not read from safetensors; only %s are%s",
+                   path, type, npk_text_get(&known), *family ? ". Use a GGUF of this model" : "");
+    npk_text_free(&known);
+    return status;
+}
+
+static void put_if_absent(npk_json *config, const char *key, const npk_json *value)
+{
+    if (value && !npk_json_get(config, key))
+        npk_json_put_shared(config, key, value);
+}
+
+static void flatten(npk_json *config)
+{
+    /* Releases of transformers disagree on which level holds this flag, and default the other. */
+    bool tied = npk_json_get_bool(config, "tie_word_embeddings", false);
+    npk_config_flatten(config);
+    if (tied)
+        npk_json_put_bool(config, "tie_word_embeddings", true);
+    npk_hf_rope_flatten(config);
+    put_if_absent(config, "hidden_act", npk_json_get(config, "hidden_activation"));
+    put_if_absent(config, "sliding_window_pattern",
+                  npk_json_get(config, "_sliding_window_pattern"));
+
+    /* FastFlowLM would look for the towers that these describe. */
+    npk_json_remove(config, "vision_config");
+    npk_json_remove(config, "audio_config");
+}
+
+/* A runtime would ignore these, and answer with noise. */
+static void refuse_arithmetic(const npk_json *config, const npk_json *defaults, npk_notes *refusals)
+{
+    const char *act = npk_json_get_string(config, "hidden_act", "");
+    const char *usual = npk_json_get_string(defaults, "hidden_act", "");
+    if (!npk_equal(act, usual) && !(npk_equal(act, "swish") && npk_equal(usual, "silu")))
+        npk_notes_add(refusals, "config.json", "hidden_act is '%.40s', but the runtimes compute %s",
+                      act, usual);
+    if (npk_json_get_bool(config, "use_bidirectional_attention", false))
+        npk_notes_add(refusals, "config.json",
+                      "use_bidirectional_attention is set, but the runtimes attend causally");
+    for (npk_json_member m = {0}; npk_json_next(config, &m);) {
+        double value = npk_json_as_real(m.value, NAN);
+        if (m.value && strstr(m.key, "hadamard"))
+            npk_notes_add(refusals, m.key, "a Hadamard fold is read from a GGUF only; use that");
+        else if (npk_json_type_of(npk_json_get(defaults, m.key)) == NPK_JSON_REAL &&
+                 !(value > 0 && isfinite(value)))
+            npk_notes_add(refusals, "config.json", "%s is not a positive number", m.key);
+    }
+}
+
+static npk_status apply_defaults(npk_model *model, const npk_family *family, npk_json *config,
+                                 npk_error *err)
+{
+    const char *text = npk_hf_family_of(family)->defaults;
+    npk_json *defaults;
+    NPK_TRY(npk_json_parse(text, strlen(text), family->name, &defaults, err));
+    for (npk_json_member m = {0}; npk_json_next(defaults, &m);)
+        put_if_absent(config, m.key, m.value);
+    if (!npk_json_get_bool(config, "use_sliding_window", true))
+        npk_json_remove(config, "sliding_window"); /* Qwen states one that it does not use */
+    refuse_arithmetic(config, defaults, &model->refusals);
+    npk_json_free(defaults);
+    return NPK_OK;
+}
+
+/* What does not even start as JSON is named for what it is, such as a saved error page. */
+static npk_status load(npk_arena *arena, const char *path, npk_json **config, npk_error *err)
+{
+    npk_file *file;
+    char first = 0;
+    NPK_TRY(npk_file_open_in(arena, path, &file, err));
+    NPK_TRY(npk_file_read(file, 0, &first, npk_file_size(file) > 0, err));
+    if (!first || !strchr("{ \t\r\n\xEF\xFE\xFF", first))
+        return npk_refuse_foreign(file, "a JSON object", err);
+    return npk_json_load(path, arena, config, err);
+}
+
+npk_status npk_hf_read_config(npk_model *model, npk_error *err)
+{
+    npk_path path;
+    npk_json *config = NULL;
+    const npk_family *family;
+    if (!npk_dir_has(model->dir, "config.json"))
+        return npk_refuse(err, "%s has no config.json, which says what model this is; download it",
+                          model->dir);
+    NPK_TRY(npk_path_join(&path, model->dir, "config.json", err));
+    NPK_TRY(load(&model->arena, path.text, &config, err));
+    NPK_TRY(refuse_quantised(config, model->path, err));
+    NPK_TRY(refuse_quantised(npk_json_get(config, "text_config"), model->path, err));
+    NPK_TRY(find_family(config, path.text, &family, err));
+    flatten(config);
+    NPK_TRY(apply_defaults(model, family, config, err));
+    NPK_TRY(npk_model_set_config(model, family, npk_json_share(config), path.text, err));
+
+    /* FastFlowLM takes 0 for a missing key. */
+    npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
+    npk_json_put_int(config, "head_dim", model->dims.head_dim);
+    model->default_encoding = npk_encoding_implied(config);
+    return NPK_OK;
+}
+
+/* A model directory's config also holds its runtime's keys and those of its fold and images,
+ * none of which is true of an export. */
+static bool describes_the_model(const char *key)
+{
+    static const char *const stems[] = {
+        "num_",         "hidden_",      "head_dim",      "intermediate_size",
+        "vocab_size",   "rope_",        "rms_norm_eps",  "linear_",
+        "layer_types",  "max_",         "original_max_", "partial_rotary",
+        "attention_",   "attn_",        "mlp_bias",      "sliding_",
+        "use_sliding_", "query_pre_",   "final_logit_",  "full_attention_",
+        "bos_token_id", "eos_token_id", "pad_token_id",  "mtp_",
+    };
+    for (size_t i = 0; i < NPK_COUNT(stems); i++)
+        if (npk_starts_with(key, stems[i]))
+            return true;
+    return false;
+}
+
+static void put_identity(npk_json *config, const npk_model *model)
+{
+    bool mistral = npk_equal(npk_json_get_string(model->config, "model_type", NULL), "mistral");
+    npk_json *architectures = npk_json_array();
+    npk_json_push(architectures,
+                  npk_json_string(mistral ? "MistralForCausalLM" : model->family->architecture));
+    npk_json_put(config, "architectures", architectures);
+    npk_json_put_string(config, "model_type",
+                        mistral ? "mistral" : npk_hf_family_of(model->family)->model_type);
+}
+
+npk_status npk_hf_make_config(const npk_model *model, npk_json **out, npk_error *err)
+{
+    npk_json *config = *out = npk_json_object();
+    put_identity(config, model);
+    for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
+        if (describes_the_model(m.key))
+            npk_json_put_shared(config, m.key, m.value);
+    npk_json_put_int(config, "intermediate_size", model->dims.ffn);
+    npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
+    npk_json_put_int(config, "head_dim", model->dims.head_dim);
+    if (!npk_json_get(config, "pad_token_id")) /* or Phi's default may lie past the vocabulary */
+        npk_json_put_null(config, "pad_token_id");
+    npk_hf_rope_flatten(config);
+    return npk_hf_rope_state(model, config, err);
+}

@@ -1,0 +1,216 @@
+#include "source/hf/source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "model/hf_names.h"
+#include "model/rope.h"
+#include "source/hf/config.h"
+
+typedef struct {
+    const npk_safetensors_entry *entry;
+    const npk_store *store; /* NULL if it was refused */
+    bool claimed;
+} source_tensor;
+
+typedef struct {
+    npk_model *model;
+    npk_list tensors;  /* of source_tensor: the language model's */
+    npk_index by_name; /* as the language model alone would name them */
+} loading;
+
+static bool starts_with_any(const char *name, const char *const *prefixes)
+{
+    while (*prefixes && !npk_starts_with(name, *prefixes))
+        prefixes++;
+    return *prefixes != NULL;
+}
+
+static const char *after(const char *name, const char *prefix)
+{
+    return npk_starts_with(name, prefix) ? name + strlen(prefix) : name;
+}
+
+/* Multimodal checkpoints nest the language model in one of two ways, and a model saved without
+ * its head has no prefix at all. This is the name without any. */
+static const char *bare_name(const char *name)
+{
+    return after(after(after(name, "model."), "language_model."), "model.");
+}
+
+static npk_status open_weights(npk_model *model, npk_safetensors **set, npk_error *err)
+{
+    const npk_input *input = model->input;
+    npk_path name;
+    NPK_TRY(npk_path_name(&name, input->file.text, err));
+    bool shard =
+        strstr(name.text, "-of-") && npk_dir_has(model->dir, "model.safetensors.index.json");
+    if (input->kind == NPK_INPUT_HF_FOLDER || shard)
+        return npk_safetensors_open_folder(&model->arena, model->dir, set, err);
+    return npk_safetensors_open(&model->arena, input->file.text, set, err);
+}
+
+/* For checkpoints whose config does not own up to it. */
+static const char *quantiser_of(const npk_safetensors_entry *entry)
+{
+    if (npk_ends_with(entry->name, ".qweight"))
+        return "GPTQ or AWQ";
+    if (npk_ends_with(entry->name, ".biases"))
+        return "MLX";
+    return npk_starts_with(entry->dtype, "F8") ? "FP8" : NULL;
+}
+
+static npk_status gather(loading *l, const npk_safetensors_entry *entry, npk_error *err)
+{
+    static const char *const towers[] = {
+        "visual.", "vision_tower.", "vision_model.", "audio_tower.", "multi_modal_projector.", NULL,
+    };
+    npk_model *model = l->model;
+    const char *name = bare_name(entry->name);
+    if (starts_with_any(name, towers))
+        return npk_list_push(&model->dropped, &model->arena, (void *)entry->name, err);
+    if (npk_ends_with(name, "rotary_emb.inv_freq")) /* a cache that old releases saved */
+        return NPK_OK;
+    if (quantiser_of(entry))
+        return npk_refuse(err, "%s: this checkpoint is quantised (%s); " NPK_HF_USE_THE_ORIGINAL,
+                          model->path, quantiser_of(entry));
+    if (npk_index_get(&l->by_name, name)) {
+        npk_notes_add(&model->refusals, entry->name, "is there twice, under two prefixes");
+        return NPK_OK;
+    }
+    source_tensor *tensor = npk_arena_alloc(&model->arena, 1, sizeof *tensor);
+    NPK_TRY(npk_list_push(&l->tensors, &model->arena, tensor, err));
+    tensor->entry = entry;
+    return npk_index_put(&l->by_name, &model->arena, name, tensor, err);
+}
+
+/* Makes the store of a tensor that a rule has named for the first time, or notes why not. */
+static npk_status claim(npk_model *model, source_tensor *tensor, const npk_hf_place *place,
+                        uint64_t cols, npk_error *err)
+{
+    npk_error why;
+    const npk_store *store = NULL;
+    tensor->claimed = true;
+    npk_status status = npk_hf_store(&model->arena, tensor->entry, &store, &why);
+    if (status != NPK_OK)
+        return npk_notes_absorb(&model->refusals, tensor->entry->name, status, &why, err);
+    if (store->rows != place->all_rows || store->cols != cols)
+        npk_notes_add(&model->refusals, tensor->entry->name,
+                      "has shape [%" PRIu32 ", %" PRIu32 "], but config.json implies [%" PRIu32
+                      ", %" PRIu64 "]",
+                      store->rows, store->cols, place->all_rows, cols);
+    else
+        tensor->store = store;
+    return NPK_OK;
+}
+
+static bool is_tied(const npk_model *model)
+{
+    return npk_json_get_bool(model->config, "tie_word_embeddings", false);
+}
+
+static void note_missing(npk_model *model, const npk_rule *rule, const npk_hf_place *place)
+{
+    if (!npk_equal(rule->name, NPK_HEAD))
+        npk_notes_add(&model->refusals, place->name.text, "is missing; a %s model needs it",
+                      model->family->name);
+    else if (!is_tied(model))
+        npk_notes_add(&model->refusals, NPK_HEAD,
+                      "is missing, and config.json does not set tie_word_embeddings; set that if "
+                      "the embedding is meant to be the head");
+}
+
+static npk_status add_view(loading *l, const npk_rule *rule, int layer, npk_error *err)
+{
+    npk_model *model = l->model;
+    const npk_dims *dims = &model->dims;
+    npk_hf_place place = npk_hf_locate(model->family, rule, dims, layer);
+    source_tensor *source = npk_index_get(&l->by_name, bare_name(place.name.text));
+    if (!source || !place.name.text[0]) {
+        if (npk_rule_is_required(rule, dims, layer) && place.first_row == 0)
+            note_missing(model, rule, &place);
+        return NPK_OK;
+    }
+    if (!source->claimed)
+        NPK_TRY(claim(model, source, &place, npk_extent_length(rule->cols, dims, layer), err));
+    if (!source->store)
+        return NPK_OK;
+
+    npk_tensor *view;
+    NPK_TRY(npk_model_add(model, npk_rule_name(rule, dims, layer).text, source->store, &view, err));
+    view->first_row = place.first_row;
+    view->rows = (uint32_t)npk_extent_length(rule->rows, dims, layer);
+    view->row_order = place.row_order;
+    view->addend = place.addend;
+    view->negate_exp = place.negate_exp;
+    return NPK_OK;
+}
+
+static npk_status add_views(loading *l, npk_error *err)
+{
+    const npk_dims *dims = &l->model->dims;
+    npk_rules rules = npk_family_rules(l->model->family);
+    bool has_draft = npk_equal(l->model->family->name, "qwen35");
+    for (int layer = -1; layer < (int)dims->layers + has_draft; layer++)
+        for (const npk_rule **rule = rules.at; *rule; rule++)
+            if (npk_rule_applies(*rule, dims, layer))
+                NPK_TRY(add_view(l, *rule, layer, err));
+    return NPK_OK;
+}
+
+/* Prediction blocks have a prefix of their own, or follow the last layer if the config says so. */
+static bool is_draft(const npk_model *model, const char *name)
+{
+    int64_t drafts = npk_json_get_int(model->config, "num_nextn_predict_layers", 0);
+    if (!npk_starts_with(name, "layers."))
+        return npk_starts_with(name, "mtp.") || npk_starts_with(name, "mtp_layers.");
+    uint64_t layer = strtoull(after(name, "layers."), NULL, 10);
+    return drafts > 0 && layer >= model->dims.layers &&
+           layer - model->dims.layers < (uint64_t)drafts;
+}
+
+static npk_status account_for_the_rest(const loading *l, npk_error *err)
+{
+    npk_model *model = l->model;
+    for (size_t i = 0; i < l->tensors.count; i++) {
+        const source_tensor *tensor = l->tensors.items[i];
+        if (!tensor->claimed && is_draft(model, bare_name(tensor->entry->name)))
+            NPK_TRY(
+                npk_list_push(&model->dropped, &model->arena, (void *)tensor->entry->name, err));
+        else if (!tensor->claimed)
+            npk_notes_add(&model->refusals, tensor->entry->name,
+                          "a %s model of %" PRIu32 " layers has no such tensor",
+                          model->family->name, model->dims.layers);
+    }
+    return NPK_OK;
+}
+
+static void prefer_own_head(npk_model *model, npk_job *job)
+{
+    if (is_tied(model) && npk_model_find(model, NPK_HEAD)) {
+        npk_notice(job,
+                   "config.json sets tie_word_embeddings, but the checkpoint has its own " NPK_HEAD
+                   ", which is used");
+        npk_json_put_bool(model->config, "tie_word_embeddings", false);
+    }
+}
+
+npk_status npk_hf_load(npk_model *model, npk_job *job, npk_error *err)
+{
+    loading l = {.model = model};
+    npk_safetensors *set;
+    model->format = "safetensors";
+    model->dir = model->input->dir.text;
+    NPK_TRY(npk_hf_read_config(model, err));
+    NPK_TRY(open_weights(model, &set, err));
+    model->safetensors = set;
+    for (size_t i = 0; i < set->entries.count; i++)
+        NPK_TRY(gather(&l, set->entries.items[i], err));
+    NPK_TRY(add_views(&l, err));
+    NPK_TRY(account_for_the_rest(&l, err));
+    prefer_own_head(model, job);
+    return npk_hf_rope_add_tensors(model, err);
+}

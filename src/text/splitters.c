@@ -1,0 +1,50 @@
+#include "text/splitters.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD        "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER       "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER       "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SIGNS       " ?[^\\s\\p{L}\\p{N}]+"
+#define SPACES      "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+#define PLAIN_WORDS(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SIGNS "[\\r\\n]*|" SPACES
+#define MARKED_WORDS                                                                               \
+    CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
+#define CASED_WORDS(ending, digits)                                                                \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SIGNS       \
+               "[\\r\\n/]*|" SPACES
+
+static const npk_split_rule rules[] = {
+    {"qwen2 deepseek-r1-qwen", {PLAIN_WORDS("\\p{N}")}, .nfc = true},
+    {"qwen35", {MARKED_WORDS}, .nfc = true},
+    {"llama-bpe llama3 llama-v3 lfm2",
+     {PLAIN_WORDS("\\p{N}{1,3}")},
+     .ignore_merges = true,
+     .add_bos = true},
+    {"dbrx smaug-bpe", .patterns = {PLAIN_WORDS("\\p{N}{1,3}")}},
+    {"gpt-4o", .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {"tekken", {CASED_WORDS("", "\\p{N}")}, .ignore_merges = true, .add_bos = true},
+    {"gpt-2 phi-2", .patterns = {NPK_GPT2_PATTERN}},
+    {"smollm starcoder refact command-r", .patterns = {"\\p{N}", NPK_GPT2_PATTERN}},
+    {"deepseek-coder",
+     .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[一-龥ࠀ-一가-퟿]+", "\\p{N}"}},
+    {"default",
+     .patterns = {"[\\p{P}\\$\\+<=>\\^~\\|]+", NPK_GPT2_PATTERN, "\\p{N}+", "[0-9][0-9][0-9]"}},
+};
+
+const npk_split_rule *npk_split_rule_find(const char *name)
+{
+    for (size_t i = 0; i < NPK_COUNT(rules); i++) {
+        for (const char *at = rules[i].names; *at; at += *at == ' ') {
+            size_t length = strcspn(at, " ");
+            if (strlen(name) == length && memcmp(at, name, length) == 0)
+                return &rules[i];
+            at += length;
+        }
+    }
+    return NULL;
+}
