@@ -4,7 +4,7 @@ project(npu-pack VERSION 0.1.0 LANGUAGES C
 
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
-find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
 pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
 pkg_check_modules(CMOCKA QUIET cmocka)
@@ -49,21 +49,21 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 add_library(npupack_objects OBJECT ${NPK_SOURCES} ${NPK_AVX2_SOURCES} ${NPK_AVX512_SOURCES})
-target_link_libraries(npupack_objects PRIVATE PkgConfig::NPK_DEPS OpenMP::OpenMP_C)
+target_link_libraries(npupack_objects PRIVATE PkgConfig::NPK_DEPS Threads::Threads)
 
 add_library(npupack SHARED $<TARGET_OBJECTS:npupack_objects>)
 set_target_properties(npupack PROPERTIES VERSION ${PROJECT_VERSION}
                                          SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_libraries(npupack PRIVATE PkgConfig::NPK_DEPS OpenMP::OpenMP_C m)
+target_link_libraries(npupack PRIVATE PkgConfig::NPK_DEPS Threads::Threads m)
 target_link_options(npupack PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/exports.map)
 
 # Once installed, the static library names what it needs by linker flags alone.
-set(NPK_PRIVATE_LIBRARIES ${NPK_DEPS_LDFLAGS} ${OpenMP_C_FLAGS} -lm)
+set(NPK_PRIVATE_LIBRARIES ${NPK_DEPS_LDFLAGS} ${CMAKE_THREAD_LIBS_INIT} -lm)
 add_library(npupack_static STATIC $<TARGET_OBJECTS:npupack_objects>)
 set_target_properties(npupack_static PROPERTIES OUTPUT_NAME npupack EXPORT_NAME static)
 target_link_libraries(npupack_static PUBLIC
-                      "$<BUILD_INTERFACE:PkgConfig::NPK_DEPS;OpenMP::OpenMP_C;m>"
+                      "$<BUILD_INTERFACE:PkgConfig::NPK_DEPS;Threads::Threads;m>"
                       "$<INSTALL_INTERFACE:${NPK_PRIVATE_LIBRARIES}>")
 
 file(GLOB NPK_CLI_SOURCES CONFIGURE_DEPENDS cli/*.c cli/commands/*.c)

@@ -1,9 +1,7 @@
 #include "terminal.h"
 
 #include <signal.h>
-#include <unistd.h>
 
-#include "base/checked.h"
 #include "base/os.h"
 #include "print.h"
 
@@ -24,17 +22,8 @@ static void remember_signal(int number)
 
 void cli_terminal_begin(bool show_progress)
 {
-    /* The handler serves once: a second Ctrl-C kills at once. */
-    struct sigaction action = {.sa_handler = remember_signal, .sa_flags = (int)SA_RESETHAND};
-    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < NPK_COUNT(numbers); i++) {
-        struct sigaction old;
-        sigaction(numbers[i], NULL, &old);
-        if (old.sa_handler != SIG_IGN || numbers[i] != SIGHUP) /* respect nohup */
-            sigaction(numbers[i], &action, NULL);
-    }
-    signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes an ordinary write error */
-    meter.enabled = show_progress && isatty(STDERR_FILENO);
+    npk_os_catch_interrupts(remember_signal);
+    meter.enabled = show_progress && npk_os_is_terminal(stderr);
 }
 
 void cli_raise_pending_signal(void)
@@ -74,7 +63,7 @@ void cli_progress_clear(void)
 /* Wrapped only on a terminal, so that a log keeps a message on one line. */
 static void print_labelled(const char *label, int colour, const char *message)
 {
-    bool terminal = isatty(STDERR_FILENO);
+    bool terminal = npk_os_is_terminal(stderr);
     cli_progress_clear();
     fflush(stdout);
     bool coloured = terminal && !npk_os_env("NO_COLOR");

@@ -23,7 +23,6 @@ test    library:cmocka                          libcmocka-dev   libcmocka-devel 
 test    header:simde/simde-common.h             libsimde-dev    simde-devel        simde
 test    python:ensurepip                        python3-venv    python3            python
 lint    program:clang                           clang           clang              clang
-lint    clang-header:omp.h                      libomp-dev      libomp-devel       openmp
 lint    program:clang-format                    clang-format    clang-tools-extra  clang
 lint    program:clang-tidy                      clang-tidy      clang-tools-extra  clang
 lint    program:shellcheck                      shellcheck      ShellCheck         shellcheck

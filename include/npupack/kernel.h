@@ -1,7 +1,8 @@
 /* Ternary matrix products on the CPU, bit for bit as the NPU computes them.
  *
  * A matrix has n rows of k weights. All arrays are row-major, and need no more than their type's
- * alignment. Of the options only `threads` matters here. */
+ * alignment. NULL for one that is not empty is NPK_ERR_USAGE. Of the options only `threads` matters
+ * here; a call starts and ends its own. */
 #ifndef NPUPACK_KERNEL_H
 #define NPUPACK_KERNEL_H
 
@@ -36,7 +37,8 @@ NPK_API npk_status npk_project(const npk_weights *weights, const float *x, size_
                                const float *signs, size_t block, float *y,
                                const npk_options *options, npk_error *err);
 
-/* Rounds one row to int8 so that x is about q * scale, and returns the scale. */
+/* Rounds one row to int8 so that x is about q * scale, and returns the scale, or NaN if an
+ * array is NULL. */
 NPK_API float npk_quantise(const float *x, size_t count, int8_t *q);
 
 /* Rotates x in place to H(signs * x), or back to signs * H(x). H is the normalised

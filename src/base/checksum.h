@@ -16,6 +16,11 @@ uint64_t npk_checksum(npk_cpu cpu, const void *data, size_t size, size_t piece_b
 
 /* XXH3_64. */
 uint64_t npk_hash(const void *data, size_t size);
-uint64_t npk_hash_avx2(const void *data, size_t size);
+
+typedef struct {
+    uint64_t (*hash)(const void *data, size_t size);
+} npk_hash_ops;
+
+extern const npk_hash_ops npk_hash_ops_avx2;
 
 #endif

@@ -17,4 +17,17 @@ npk_status npk_cpu_choose(npk_cpu *cpu, npk_error *err);
 
 const char *npk_cpu_name(npk_cpu cpu);
 
+/* A module with vector code has a table of functions for each level, in which plain C defines the
+ * results. These pick one. */
+#ifdef NPK_X86
+#define NPK_UP_TO_AVX2(cpu, plain, avx2) ((cpu) >= NPK_CPU_AVX2 ? (avx2) : (plain))
+#define NPK_UP_TO_AVX512(cpu, plain, avx2, avx512)                                                 \
+    ((cpu) >= NPK_CPU_AVX512 ? (avx512) : NPK_UP_TO_AVX2(cpu, plain, avx2))
+#define npk_cpu_pause() __builtin_ia32_pause()
+#else
+#define NPK_UP_TO_AVX2(cpu, plain, avx2)           ((void)(cpu), (plain))
+#define NPK_UP_TO_AVX512(cpu, plain, avx2, avx512) ((void)(cpu), (plain))
+#define npk_cpu_pause()                            ((void)0)
+#endif
+
 #endif

@@ -4,7 +4,12 @@
 
 #include "npupack/core.h"
 
+/* On Windows, GCC takes "printf" to mean Microsoft's, which has no %zu. */
+#ifdef __clang__
 #define NPK_PRINTF(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
+#else
+#define NPK_PRINTF(format_arg, first_arg) __attribute__((format(gnu_printf, format_arg, first_arg)))
+#endif
 
 /* Returns a failure to the caller. Only for code that holds nothing it must release. */
 #define NPK_TRY(call)                                                                              \

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/parallel.h"
+#include "base/os.h"
 
 /* Of the 256 MiB that a conversion may hold, the share for all threads' scratch. */
 #define SCRATCH_BUDGET ((size_t)128 << 20)
@@ -36,12 +36,13 @@ npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err
     if (group && group != 64 && group != 128)
         return npk_fail(err, NPK_ERR_USAGE, "the Q2_0 group is %d; expected 64 or 128", group);
     if (!threads)
-        job->options.threads = npk_core_count();
+        job->options.threads = NPK_MIN(npk_os_core_count(), NPK_MAX_THREADS);
     return npk_cpu_choose(&job->cpu, err);
 }
 
 void npk_job_free(npk_job *job)
 {
+    npk_pool_free(&job->pool);
     npk_notes_free(&job->notices);
 }
 

@@ -1,4 +1,4 @@
-/* What one call carries through the library: options, CPU level, progress and notices. */
+/* What one call carries through the library: options, CPU level, threads, progress and notices. */
 #ifndef NPK_BASE_JOB_H
 #define NPK_BASE_JOB_H
 
@@ -7,12 +7,12 @@
 #include "base/cpu.h"
 #include "base/json.h"
 #include "base/notes.h"
-
-enum { NPK_MAX_THREADS = 1024 };
+#include "base/parallel.h"
 
 typedef struct {
     npk_options options; /* complete, with `threads` at least 1 */
     npk_cpu cpu;
+    npk_pool pool;
     npk_notes notices; /* for the user; added on the calling thread only */
 
     const char *stage;

@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <json-c/json.h>
-#include <locale.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,12 +30,7 @@ static bool has_failed(const npk_json *container)
 /* A real keeps its spelling, which is what gets printed. */
 static npk_json *real_from_text(const char *spelling)
 {
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
-        return NULL;
-    double value = strtod_l(spelling, NULL, plain);
-    freelocale(plain);
-    return json_object_new_double_s(value, spelling);
+    return json_object_new_double_s(npk_os_parse_real(spelling), spelling);
 }
 
 typedef struct {
@@ -287,17 +280,16 @@ npk_json *npk_json_counts(const uint64_t *values, size_t count)
 
 npk_json *npk_json_real(double value, int digits)
 {
-    char spelling[48];
     if (!isfinite(value)) /* JSON has no word for these; this reads back as infinity */
         return real_from_text(value < 0 ? "-1e999" : "1e999");
+    npk_text spelling = {0};
     if (value == floor(value) && fabs(value) < 1e15)
-        snprintf(spelling, sizeof spelling, "%.1f", value);
+        npk_text_printf(&spelling, "%.1f", value);
     else
-        snprintf(spelling, sizeof spelling, "%.*g", digits, value);
-    char *comma = strchr(spelling, ','); /* the caller's locale may have one */
-    if (comma)
-        *comma = '.';
-    return real_from_text(spelling);
+        npk_text_printf(&spelling, "%.*g", digits, value);
+    npk_json *real = spelling.failed ? NULL : real_from_text(spelling.data);
+    npk_text_free(&spelling);
+    return real;
 }
 
 npk_json *npk_json_bool(bool value)

@@ -1,11 +1,11 @@
 #include "base/memory.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/os.h"
 
 enum { BLOCK_BYTES = 64 << 10, ARENA_ALIGNMENT = 16, CACHE_LINE = 64 };
 
@@ -55,12 +55,12 @@ char *npk_arena_printf(npk_arena *arena, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    int length = vsnprintf(NULL, 0, format, args);
+    int length = npk_os_format(NULL, 0, format, args);
     va_end(args);
     char *text = length < 0 ? NULL : npk_arena_alloc(arena, (size_t)length + 1, 1);
     if (text) {
         va_start(args, format);
-        vsnprintf(text, (size_t)length + 1, format, args);
+        npk_os_format(text, (size_t)length + 1, format, args);
         va_end(args);
     }
     return text;
@@ -97,13 +97,13 @@ void *npk_buffer_reserve(npk_buffer *buffer, size_t size)
     if (size > SIZE_MAX / 2)
         return NULL;
     size_t capacity = (size / CACHE_LINE + 1) * CACHE_LINE;
-    buffer->data = aligned_alloc(CACHE_LINE, capacity);
+    buffer->data = npk_os_alloc_aligned(CACHE_LINE, capacity);
     buffer->capacity = buffer->data ? capacity : 0;
     return buffer->data;
 }
 
 void npk_buffer_free(npk_buffer *buffer)
 {
-    free(buffer->data);
+    npk_os_free_aligned(buffer->data);
     *buffer = (npk_buffer){0};
 }

@@ -1,6 +1,10 @@
-/* Every call to the operating system. A port replaces os.c and nothing else. */
+/* Every call to the operating system. A port replaces os_posix.c, and the spelling of paths in
+ * path.c. */
 #ifndef NPK_BASE_OS_H
 #define NPK_BASE_OS_H
+
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/collections.h"
 #include "base/path.h"
@@ -60,5 +64,33 @@ npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, n
 uint64_t npk_os_free_bytes(const char *dir); /* UINT64_MAX if unknown */
 const char *npk_os_env(const char *name);    /* NULL if unset or empty */
 double npk_os_seconds(void);                 /* monotonic */
+
+/* `size` is a multiple of `alignment`. NULL if memory runs out. */
+void *npk_os_alloc_aligned(size_t alignment, size_t size);
+void npk_os_free_aligned(void *memory);
+
+/* vsnprintf and strtod with a point for decimals, whatever locale the caller's program has set. */
+int npk_os_format(char *to, size_t size, const char *format, va_list args) NPK_PRINTF(3, 0);
+double npk_os_parse_real(const char *text);
+
+/* Starts body(argument), and returns NULL if the system refuses. Joining frees the thread. */
+typedef struct npk_thread npk_thread;
+npk_thread *npk_thread_start(void (*body)(void *), void *argument);
+void npk_thread_join(npk_thread *thread);
+
+/* A lock, and a condition to wait for under it. */
+typedef struct npk_monitor npk_monitor;
+npk_monitor *npk_monitor_new(void); /* NULL if memory runs out */
+void npk_monitor_free(npk_monitor *monitor);
+void npk_monitor_enter(npk_monitor *monitor);
+void npk_monitor_leave(npk_monitor *monitor);
+void npk_monitor_wait(npk_monitor *monitor); /* may return early */
+void npk_monitor_wake_all(npk_monitor *monitor);
+
+int npk_os_core_count(void); /* that this process may use */
+
+/* For the program alone. The handler gets the first Ctrl-C or request to end; a second kills. */
+void npk_os_catch_interrupts(void (*handler)(int number));
+bool npk_os_is_terminal(FILE *stream);
 
 #endif

@@ -1,9 +1,14 @@
+#include "base/checked.h"
 #include "base/os.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <locale.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -303,4 +308,138 @@ double npk_os_seconds(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void *npk_os_alloc_aligned(size_t alignment, size_t size)
+{
+    return aligned_alloc(alignment, size);
+}
+
+void npk_os_free_aligned(void *memory)
+{
+    free(memory);
+}
+
+/* The C locale is built into the C library, so asking for it allocates nothing. */
+static locale_t enter_c_locale(void)
+{
+    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+}
+
+static void leave_c_locale(locale_t previous)
+{
+    freelocale(uselocale(previous));
+}
+
+int npk_os_format(char *to, size_t size, const char *format, va_list args)
+{
+    locale_t previous = enter_c_locale();
+    int length = vsnprintf(to, size, format, args);
+    leave_c_locale(previous);
+    return length;
+}
+
+double npk_os_parse_real(const char *text)
+{
+    locale_t previous = enter_c_locale();
+    double value = strtod(text, NULL);
+    leave_c_locale(previous);
+    return value;
+}
+
+struct npk_thread {
+    pthread_t id;
+    void (*body)(void *);
+    void *argument;
+};
+
+static void *enter_thread(void *self)
+{
+    const npk_thread *thread = self;
+    thread->body(thread->argument);
+    return NULL;
+}
+
+npk_thread *npk_thread_start(void (*body)(void *), void *argument)
+{
+    npk_thread *thread = malloc(sizeof *thread);
+    if (!thread)
+        return NULL;
+    *thread = (npk_thread){.body = body, .argument = argument};
+    if (pthread_create(&thread->id, NULL, enter_thread, thread) == 0)
+        return thread;
+    free(thread);
+    return NULL;
+}
+
+void npk_thread_join(npk_thread *thread)
+{
+    pthread_join(thread->id, NULL);
+    free(thread);
+}
+
+struct npk_monitor {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+};
+
+npk_monitor *npk_monitor_new(void)
+{
+    npk_monitor *monitor = malloc(sizeof *monitor);
+    if (monitor)
+        *monitor = (npk_monitor){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    return monitor;
+}
+
+void npk_monitor_free(npk_monitor *monitor)
+{
+    pthread_cond_destroy(&monitor->changed);
+    pthread_mutex_destroy(&monitor->lock);
+    free(monitor);
+}
+
+void npk_monitor_enter(npk_monitor *monitor)
+{
+    pthread_mutex_lock(&monitor->lock);
+}
+
+void npk_monitor_leave(npk_monitor *monitor)
+{
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+void npk_monitor_wait(npk_monitor *monitor)
+{
+    pthread_cond_wait(&monitor->changed, &monitor->lock);
+}
+
+void npk_monitor_wake_all(npk_monitor *monitor)
+{
+    pthread_cond_broadcast(&monitor->changed);
+}
+
+int npk_os_core_count(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+    return (int)NPK_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1); /* more cores than the set holds */
+}
+
+void npk_os_catch_interrupts(void (*handler)(int number))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = (int)SA_RESETHAND};
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < NPK_COUNT(numbers); i++) {
+        struct sigaction old;
+        sigaction(numbers[i], NULL, &old);
+        if (old.sa_handler != SIG_IGN || numbers[i] != SIGHUP) /* respect nohup */
+            sigaction(numbers[i], &action, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes an ordinary write error */
+}
+
+bool npk_os_is_terminal(FILE *stream)
+{
+    return isatty(fileno(stream));
 }

@@ -1,8 +1,8 @@
 #include "base/path.h"
 
-#include <stdio.h>
 #include <string.h>
 
+#include "base/os.h"
 #include "base/text.h"
 
 npk_status npk_path_printf(npk_path *path, npk_error *err, const char *format, ...)
@@ -10,7 +10,7 @@ npk_status npk_path_printf(npk_path *path, npk_error *err, const char *format, .
     npk_path result;
     va_list args;
     va_start(args, format);
-    int length = vsnprintf(result.text, sizeof result.text, format, args);
+    int length = npk_os_format(result.text, sizeof result.text, format, args);
     va_end(args);
     if (length < 0 || (size_t)length >= sizeof result.text)
         return npk_fail(err, NPK_ERR_SYSTEM, "%.200s...: the path is too long", result.text);
@@ -21,6 +21,12 @@ npk_status npk_path_printf(npk_path *path, npk_error *err, const char *format, .
 npk_status npk_path_join(npk_path *path, const char *dir, const char *name, npk_error *err)
 {
     return npk_path_printf(path, err, "%s%s%s", dir, npk_ends_with(dir, "/") ? "" : "/", name);
+}
+
+npk_status npk_path_from(npk_path *path, const char *dir, const char *name, npk_error *err)
+{
+    return npk_path_is_absolute(name) ? npk_path_printf(path, err, "%s", name)
+                                      : npk_path_join(path, dir, name, err);
 }
 
 /* Finds the last component as [*start, *end). */
@@ -50,17 +56,36 @@ npk_status npk_path_parent(npk_path *path, const char *of, npk_error *err)
     return npk_path_printf(path, err, "%.*s", start > 1 ? start - 1 : 1, of);
 }
 
+const char *npk_path_file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool npk_path_is_absolute(const char *path)
+{
+    return *path == '/';
+}
+
+bool npk_path_goes_up(const char *path)
+{
+    while (*path) {
+        size_t length = strcspn(path, "/\\");
+        if (length == 2 && npk_starts_with(path, ".."))
+            return true;
+        path += length + (path[length] != '\0');
+    }
+    return false;
+}
+
+bool npk_path_is_entry_name(const char *name)
+{
+    return npk_path_stays_inside(name) && !strchr(name, '/') && !npk_equal(name, ".");
+}
+
 bool npk_path_stays_inside(const char *name)
 {
-    if (!*name || *name == '/' || *name == '\\')
-        return false;
-    while (*name) {
-        size_t length = strcspn(name, "/\\");
-        if (length == 2 && npk_starts_with(name, ".."))
-            return false;
-        name += length + (name[length] != '\0');
-    }
-    return true;
+    return *name && !npk_path_is_absolute(name) && *name != '\\' && !npk_path_goes_up(name);
 }
 
 bool npk_path_contains(const char *outer, const char *inner)

@@ -1,8 +1,11 @@
 #include "base/text.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
+
+#include "base/checked.h"
+#include "base/os.h"
 
 static bool make_room(npk_text *text, size_t extra)
 {
@@ -30,25 +33,20 @@ void npk_text_add(npk_text *text, const void *bytes, size_t length)
 
 void npk_text_add_code_point(npk_text *text, uint32_t point)
 {
-    static const uint8_t leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-    uint8_t bytes[4];
-    for (size_t i = length - 1; i > 0; i--, point >>= 6)
-        bytes[i] = (uint8_t)(0x80 | (point & 0x3F));
-    bytes[0] = (uint8_t)(leads[length] | point);
-    npk_text_add(text, bytes, length);
+    utf8proc_uint8_t bytes[4];
+    npk_text_add(text, bytes, (size_t)utf8proc_encode_char((utf8proc_int32_t)point, bytes));
 }
 
 void npk_text_vprintf(npk_text *text, const char *format, va_list args)
 {
     va_list copy;
     va_copy(copy, args);
-    int length = vsnprintf(NULL, 0, format, copy);
+    int length = npk_os_format(NULL, 0, format, copy);
     va_end(copy);
     text->failed |= length < 0;
     if (!make_room(text, (size_t)length))
         return;
-    vsnprintf(text->data + text->length, (size_t)length + 1, format, args);
+    npk_os_format(text->data + text->length, (size_t)length + 1, format, args);
     text->length += (size_t)length;
 }
 
@@ -62,21 +60,10 @@ void npk_text_printf(npk_text *text, const char *format, ...)
 
 size_t npk_utf8_length(const char *bytes, size_t available)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint8_t lead = (uint8_t)bytes[0];
-    if (lead < 0x80)
-        return 1;
-    size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-    if (lead < 0xC0 || lead > 0xF4 || length > available)
-        return 0;
-    uint32_t point = lead & (0x7Fu >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xC0) != 0x80)
-            return 0;
-        point = point << 6 | (bytes[i] & 0x3F);
-    }
-    bool surrogate = point >= 0xD800 && point <= 0xDFFF;
-    return point < smallest[length] || point > 0x10FFFF || surrogate ? 0 : length;
+    utf8proc_int32_t point;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const utf8proc_uint8_t *)bytes, (utf8proc_ssize_t)available, &point);
+    return (size_t)NPK_MAX(length, 0);
 }
 
 void npk_text_quote(npk_text *text, const char *bytes, size_t length)

@@ -6,17 +6,6 @@
 
 enum { STEP = 32 * NPK_GROUP };
 
-float npk_group_to_int8_c(const float *from, float least_scale, uint8_t *codes)
-{
-    float reach = 0;
-    for (size_t c = 0; c < NPK_GROUP; c++)
-        reach = NPK_MAX(fabsf(from[c]), reach);
-    float scale = NPK_MAX(reach / 127, least_scale);
-    for (size_t c = 0; c < NPK_GROUP; c++)
-        codes[c] = (uint8_t)(int8_t)npk_nearest(npk_clamp(from[c] / scale, -127, 127));
-    return scale;
-}
-
 void npk_int8_table_encode(npk_cpu cpu, const float *from, size_t count, void *codes, void *scales,
                            npk_loss *loss)
 {
@@ -26,7 +15,7 @@ void npk_int8_table_encode(npk_cpu cpu, const float *from, size_t count, void *c
         uint8_t *own_scales = (uint8_t *)scales + first / NPK_GROUP * sizeof(float);
         for (size_t at = 0; at < some; at += NPK_GROUP) {
             float scale =
-                NPK_C_OR_AVX2(cpu, npk_group_to_int8)(from + first + at, 1e-8f, own_codes + at);
+                npk_chunk_ops_for(cpu)->group_to_int8(from + first + at, 1e-8f, own_codes + at);
             npk_store_f32(own_scales + at / NPK_GROUP * sizeof(float), scale);
         }
         float decoded[STEP];
@@ -43,7 +32,7 @@ void npk_int8_table_decode(npk_cpu cpu, const void *codes, const void *scales, s
         size_t some = NPK_MIN(count - first, STEP);
         memcpy(scale, (const uint8_t *)scales + first / NPK_GROUP * sizeof(float),
                some / NPK_GROUP * sizeof(float));
-        npk_runs runs = {(const uint8_t *)codes + first, NULL, scale, NULL, NPK_GROUP};
-        npk_runs_to_floats(cpu, &runs, some, to + first);
+        npk_spans runs = {(const uint8_t *)codes + first, NULL, scale, NULL, NPK_GROUP};
+        npk_spans_to_floats(cpu, &runs, some, to + first);
     }
 }

@@ -14,8 +14,8 @@ static void load_rows(npk_cpu cpu, const npk_band *band, const uint8_t *chunks, 
     npk_chunk_tile tile;
     npk_chunk_load(band->kind, chunks + t * band->stride, &tile);
     for (size_t g = 0, c = 0; c < band->kind->cols; g++, c += NPK_GROUP) {
-        NPK_C_OR_AVX2(cpu, npk_transpose_codes)
-        (tile.codes[c], NPK_CHUNK_ROWS, &to->codes[0][c], NPK_CHUNK_COLS);
+        npk_chunk_ops_for(cpu)->transpose_codes(tile.codes[c], NPK_CHUNK_ROWS, &to->codes[0][c],
+                                                NPK_CHUNK_COLS);
         for (size_t r = 0; r < NPK_CHUNK_ROWS; r++) {
             to->scale[r][g] = tile.scale.at[g][r];
             to->zero[r][g] = tile.zero.at[g][r];
@@ -27,8 +27,8 @@ static void row_to_floats(npk_cpu cpu, const npk_chunk_kind *kind, const tile_ro
                           size_t cols, float *to)
 {
     const int8_t *values = kind->codes == NPK_CODES_MXFP4 ? npk_e2m1_doubled : NULL;
-    npk_runs runs = {tile->codes[r], values, tile->scale[r], tile->zero[r], NPK_GROUP};
-    npk_runs_to_floats(cpu, &runs, cols, to);
+    npk_spans spans = {tile->codes[r], values, tile->scale[r], tile->zero[r], NPK_GROUP};
+    npk_spans_to_floats(cpu, &spans, cols, to);
 }
 
 static void row_to_groups(const tile_rows *tile, size_t r, const npk_groups *to)

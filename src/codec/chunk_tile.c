@@ -1,6 +1,8 @@
 /* The bytes of each kind of chunk. The loops are plain enough for a compiler to vectorise. */
 #include "codec/chunk_tile.h"
 
+#include "base/checked.h"
+
 enum { HALF_ROWS = NPK_CHUNK_ROWS / 2, TILE_CODES = NPK_CHUNK_ROWS * NPK_CHUNK_COLS };
 
 static size_t groups_of(const npk_chunk_kind *kind)
@@ -39,8 +41,8 @@ static inline void join_columns(const npk_chunk_kind *kind, const uint8_t *restr
             memcpy(columns + (2 * c + half) * piece, halves, piece);
 }
 
-void npk_store_codes_c(const npk_chunk_kind *kind, const uint8_t *restrict codes,
-                       uint8_t *restrict to)
+static void store_codes(const npk_chunk_kind *kind, const uint8_t *restrict codes,
+                        uint8_t *restrict to)
 {
     size_t count = (size_t)kind->cols * NPK_CHUNK_ROWS;
     if (kind->codes == NPK_CODES_S8) {
@@ -188,7 +190,7 @@ void npk_chunk_store(npk_cpu cpu, const npk_chunk_kind *kind, const npk_chunk_ti
         store_bf16(tile->zero_factor, kind->rows, chunk + NPK_CHUNK_FACTORS_AT + 2 * kind->rows);
     }
     store_planes(kind, tile, chunk);
-    NPK_C_OR_AVX2(cpu, npk_store_codes)(kind, (const uint8_t *)tile->codes, chunk + kind->codes_at);
+    npk_chunk_ops_for(cpu)->store_codes(kind, (const uint8_t *)tile->codes, chunk + kind->codes_at);
 }
 
 bool npk_chunk_planes_are_finite(const npk_chunk_kind *kind, const npk_chunk_tile *tile)
@@ -232,14 +234,14 @@ void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values)
         values[i] = (uint8_t)npk_e2m1_doubled[nibbles[i] & 15];
 }
 
-void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride)
+static void transpose_codes(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride)
 {
     for (size_t r = 0; r < NPK_GROUP; r++)
         for (size_t c = 0; c < NPK_GROUP; c++)
             to[c * to_stride + r] = from[r * from_stride + c];
 }
 
-void npk_sum_codes_c(const uint8_t *columns, npk_code_sums *sums)
+static void sum_codes(const uint8_t *columns, npk_code_sums *sums)
 {
     *sums = (npk_code_sums){0};
     for (size_t c = 0; c < NPK_GROUP; c++, columns += NPK_CHUNK_ROWS) {
@@ -248,4 +250,21 @@ void npk_sum_codes_c(const uint8_t *columns, npk_code_sums *sums)
             sums->squares[r] += (int8_t)columns[r] * (int8_t)columns[r];
         }
     }
+}
+
+static float group_to_int8(const float *from, float least_scale, uint8_t *codes)
+{
+    float reach = 0;
+    for (size_t c = 0; c < NPK_GROUP; c++)
+        reach = NPK_MAX(fabsf(from[c]), reach);
+    float scale = NPK_MAX(reach / 127, least_scale);
+    for (size_t c = 0; c < NPK_GROUP; c++)
+        codes[c] = (uint8_t)(int8_t)npk_nearest(npk_clamp(from[c] / scale, -127, 127));
+    return scale;
+}
+
+const npk_chunk_ops *npk_chunk_ops_for(npk_cpu cpu)
+{
+    static const npk_chunk_ops plain = {store_codes, transpose_codes, sum_codes, group_to_int8};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_chunk_ops_avx2);
 }

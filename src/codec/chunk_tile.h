@@ -55,35 +55,34 @@ typedef struct {
     double error[NPK_CHUNK_ROWS], norm[NPK_CHUNK_ROWS];
 } npk_row_loss;
 
-/* Fills the tile, padding included; false if a parameter is not finite. */
-bool npk_chunk_requantise_c(const npk_chunk_kind *kind, npk_requant method,
-                            const npk_chunk_floats *from, npk_chunk_tile *tile, npk_row_loss *loss);
-bool npk_chunk_requantise_avx2(const npk_chunk_kind *kind, npk_requant method,
-                               const npk_chunk_floats *from, npk_chunk_tile *tile,
-                               npk_row_loss *loss);
-
 /* One group of every row, from mxfp4 codes to int8 ones; it may work in place. */
 void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values);
-
-/* A tile's codes, in the kind's width and order. */
-void npk_store_codes_c(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to);
-void npk_store_codes_avx2(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to);
-
-/* 32 rows of 32 bytes become 32 columns. */
-void npk_transpose_codes_c(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride);
-void npk_transpose_codes_avx2(const uint8_t *from, size_t from_stride, uint8_t *to,
-                              size_t to_stride);
 
 /* Over one group of each row of a tile: the sums of the int8 codes and of their squares. */
 typedef struct {
     int32_t codes[NPK_CHUNK_ROWS], squares[NPK_CHUNK_ROWS];
 } npk_code_sums;
 
-void npk_sum_codes_c(const uint8_t *columns, npk_code_sums *sums);
-void npk_sum_codes_avx2(const uint8_t *columns, npk_code_sums *sums);
+typedef struct {
+    /* A tile's codes, in the kind's width and order. */
+    void (*store_codes)(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to);
+    /* 32 rows of 32 bytes become 32 columns. */
+    void (*transpose_codes)(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride);
+    void (*sum_codes)(const uint8_t *columns, npk_code_sums *sums);
+    /* One group to int8 codes, as an int8 table has them. Returns the scale. */
+    float (*group_to_int8)(const float *from, float least_scale, uint8_t *codes);
+} npk_chunk_ops;
 
-/* One group to int8 codes, as an int8 table has them. Returns the scale. */
-float npk_group_to_int8_c(const float *from, float least_scale, uint8_t *codes);
-float npk_group_to_int8_avx2(const float *from, float least_scale, uint8_t *codes);
+const npk_chunk_ops *npk_chunk_ops_for(npk_cpu cpu);
+extern const npk_chunk_ops npk_chunk_ops_avx2;
+
+typedef struct {
+    /* Fills the tile, padding included; false if a parameter is not finite. */
+    bool (*requantise)(const npk_chunk_kind *kind, npk_requant method, const npk_chunk_floats *from,
+                       npk_chunk_tile *tile, npk_row_loss *loss);
+} npk_requant_ops;
+
+const npk_requant_ops *npk_requant_ops_for(npk_cpu cpu);
+extern const npk_requant_ops npk_requant_ops_avx2;
 
 #endif

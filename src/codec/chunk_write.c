@@ -50,7 +50,7 @@ static void gather(npk_cpu cpu, const npk_groups *from, size_t first, uint32_t c
             codes = (const uint8_t *)padded;
             stride = NPK_GROUP;
         }
-        NPK_C_OR_AVX2(cpu, npk_transpose_codes)(codes, stride, tile->codes[g * NPK_GROUP], ROWS);
+        npk_chunk_ops_for(cpu)->transpose_codes(codes, stride, tile->codes[g * NPK_GROUP], ROWS);
     }
     for (size_t r = 0, at = first; r < from->rows; r++, at += from->cols / NPK_GROUP) {
         for (size_t g = 0; g < count; g++) {
@@ -111,7 +111,7 @@ static void add_rounding_loss(npk_cpu cpu, const npk_chunk_kind *kind, const npk
             codes = values;
         }
         npk_code_sums sums;
-        NPK_C_OR_AVX2(cpu, npk_sum_codes)(codes, &sums);
+        npk_chunk_ops_for(cpu)->sum_codes(codes, &sums);
         for (size_t r = 0; r < ROWS; r++) {
             double scale = exact[0].at[g][r], zero = exact[1].at[g][r];
             loss->error[r] +=
@@ -150,7 +150,7 @@ static bool requantise_groups(npk_cpu cpu, const npk_chunk_kind *kind, const npk
         npk_groups_to_floats(cpu, &part, weights + r * NPK_CHUNK_COLS);
     }
     npk_chunk_floats floats = {weights, NPK_CHUNK_COLS, from->rows, count};
-    return NPK_C_OR_AVX2(cpu, npk_chunk_requantise)(kind, NPK_REQUANT_SEARCH, &floats, tile, loss);
+    return npk_requant_ops_for(cpu)->requantise(kind, NPK_REQUANT_SEARCH, &floats, tile, loss);
 }
 
 static bool repack(npk_cpu cpu, const npk_chunk_kind *kind, const npk_groups *from, size_t first,
@@ -204,7 +204,7 @@ bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, 
             continue;
         }
         npk_chunk_floats floats = {from + (size_t)t * kind->cols, cols, rows, count};
-        if (!NPK_C_OR_AVX2(cpu, npk_chunk_requantise)(kind, method, &floats, &tile, &row_loss))
+        if (!npk_requant_ops_for(cpu)->requantise(kind, method, &floats, &tile, &row_loss))
             return false;
         store(cpu, kind, &tile, rows, chunk);
     }

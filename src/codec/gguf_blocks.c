@@ -1,4 +1,4 @@
-/* Every quantised type is unpacked to a byte per code and a float scale per run of 16 or 32
+/* Every quantised type is unpacked to a byte per code and a float scale per span of 16 or 32
  * weights. Codes are moved eight at a time in a 64-bit word, which leaves a vector twin
  * little to gain except where every 32 weights have an fp16 or two. */
 #include "codec/gguf_blocks.h"
@@ -108,7 +108,7 @@ static uint64_t pairs(const uint8_t *bytes, unsigned j)
     return fields(bytes + j / 128 * 32 + j % 32, j % 128 / 32 * 2, 2);
 }
 
-/* | 16 x (sc, mn nibbles) | pairs | d f16 | dmin f16 |   runs of 16; w = d * sc * q - dmin * mn */
+/* | 16 x (sc, mn nibbles) | pairs | d f16 | dmin f16 |   spans of 16; w = d * sc * q - dmin * mn */
 static void unpack_q2_k(const uint8_t *block, unpacked to)
 {
     float d = half_at(block + 80), dmin = half_at(block + 82);
@@ -122,7 +122,7 @@ static void unpack_q2_k(const uint8_t *block, unpacked to)
 }
 
 /* | third bits 32 | pairs | low nibbles of sc 8 | high pairs of sc 4 | d f16 |
- * Runs of 16; w = d * (sc - 32) * (q - 4). */
+ * Spans of 16; w = d * (sc - 32) * (q - 4). */
 static void unpack_q3_k(const uint8_t *block, unpacked to)
 {
     float d = half_at(block + 108);
@@ -183,7 +183,7 @@ static void unpack_q5_k(const uint8_t *block, unpacked to)
     }
 }
 
-/* | nibbles 128 | high pairs 64 | 16 sc int8 | d f16 |   runs of 16; w = d * sc * (q - 32)
+/* | nibbles 128 | high pairs 64 | 16 sc int8 | d f16 |   spans of 16; w = d * sc * (q - 32)
  * Each 64 bytes of nibbles hold 64 codes low and the next 64 high. */
 static void unpack_q6_k(const uint8_t *block, unpacked to)
 {
@@ -286,7 +286,7 @@ const npk_block_type *npk_block_type_find(uint32_t id)
 }
 
 /* Codes of Q2_K and Q3_K would fit a group, but not the second scale in each 32 weights. */
-static uint32_t run_of(const npk_block_type *type)
+static uint32_t span_length(const npk_block_type *type)
 {
     bool halves =
         type->id == NPK_BLOCK_Q2_K || type->id == NPK_BLOCK_Q3_K || type->id == NPK_BLOCK_Q6_K;
@@ -297,20 +297,21 @@ static inline void each_block(void (*unpack_one)(const uint8_t *, unpacked),
                               const npk_block_type *type, const uint8_t *blocks, size_t count,
                               unpacked to)
 {
-    size_t weights = type->weights, bytes = type->bytes, runs = weights / run_of(type);
+    size_t weights = type->weights, bytes = type->bytes, spans = weights / span_length(type);
     for (size_t i = 0; i * weights < count; i++)
         unpack_one(blocks + i * bytes,
-                   (unpacked){to.codes + i * weights, to.scale + i * runs, to.zero + i * runs});
+                   (unpacked){to.codes + i * weights, to.scale + i * spans, to.zero + i * spans});
 }
 
 /* A case for each type, so that the compiler builds its unpacker into the loop. */
 static void unpack(npk_cpu cpu, const npk_block_type *type, const uint8_t *blocks, size_t count,
                    unpacked to)
 {
-    if (type->id == NPK_BLOCK_Q4_0 || type->id == NPK_BLOCK_Q4_1) {
-        npk_groups groups = {type->codes, 0, 0, to.codes, to.scale, to.zero};
-        if (NPK_TAKEN_BY_AVX2(cpu, npk_unpack_q4_avx2(blocks, count, &groups)))
-            return;
+    const npk_float_ops *ops = npk_float_ops_for(cpu);
+    if (ops->unpack_q4 && (type->id == NPK_BLOCK_Q4_0 || type->id == NPK_BLOCK_Q4_1)) {
+        ops->unpack_q4(blocks, count,
+                       &(npk_groups){type->codes, 0, 0, to.codes, to.scale, to.zero});
+        return;
     }
 
 #define CASE(id, unpack_one)                                                                       \
@@ -360,13 +361,13 @@ void npk_blocks_to_floats(npk_cpu cpu, const npk_block_type *type, const void *b
     uint8_t codes[STEP];
     float scale[STEP / 16], zero[STEP / 16];
     bool has_zeros = type->id != NPK_BLOCK_Q3_K && type->id != NPK_BLOCK_Q6_K;
-    npk_runs runs = {codes, NULL, scale, has_zeros ? zero : NULL, run_of(type)};
+    npk_spans spans = {codes, NULL, scale, has_zeros ? zero : NULL, span_length(type)};
     for (size_t first = 0; first < count; first += STEP) {
         uint32_t some = (uint32_t)NPK_MIN(count - first, STEP);
         unpack(cpu, type, (const uint8_t *)blocks + first / type->weights * type->bytes, some,
                (unpacked){codes, scale, zero});
         if (type->codes == NPK_CODES_NONE)
-            npk_runs_to_floats(cpu, &runs, some, to + first);
+            npk_spans_to_floats(cpu, &spans, some, to + first);
         else
             npk_groups_to_floats(cpu, &(npk_groups){type->codes, 1, some, codes, scale, zero},
                                  to + first);

@@ -211,12 +211,7 @@ const npk_image_ops *npk_image_ops_for(npk_cpu cpu)
         .to_multipliers = to_multipliers,
         .to_scales = to_scales,
     };
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2)
-        return &npk_image_ops_avx2;
-#endif
-    (void)cpu;
-    return &plain;
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_image_ops_avx2);
 }
 
 void npk_t2s_expand(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2s, uint8_t *int4)

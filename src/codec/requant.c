@@ -2,8 +2,8 @@
 
 #include "codec/requant_tile.h"
 
-bool npk_chunk_requantise_c(const npk_chunk_kind *kind, npk_requant method,
-                            const npk_chunk_floats *from, npk_chunk_tile *tile, npk_row_loss *loss)
+const npk_requant_ops *npk_requant_ops_for(npk_cpu cpu)
 {
-    return requantise_tile(kind, method, from, tile, loss);
+    static const npk_requant_ops plain = {requantise_tile};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_requant_ops_avx2);
 }

@@ -30,7 +30,11 @@ static inline void npk_groups_set_block(const npk_groups *out, size_t first, siz
     }
 }
 
-void npk_nibbles_unpack_avx2(const uint8_t *packed, size_t count, uint8_t *codes);
-void npk_nibbles_transpose_avx2(const uint8_t *packed, size_t cols, uint8_t *codes, size_t stride);
+typedef struct {
+    void (*nibbles_unpack)(const uint8_t *packed, size_t count, uint8_t *codes);
+    void (*nibbles_transpose)(const uint8_t *packed, size_t cols, uint8_t *codes, size_t stride);
+} npk_nibble_ops;
+
+extern const npk_nibble_ops npk_nibble_ops_avx2;
 
 #endif

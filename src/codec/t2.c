@@ -32,12 +32,7 @@ static void group_to_bytes(const uint8_t *codes, uint8_t *out)
 static const npk_t2_ops *ops_for(npk_cpu cpu)
 {
     static const npk_t2_ops plain = {count_reserved, group_to_floats, group_to_bytes};
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2)
-        return &npk_t2_ops_avx2;
-#endif
-    (void)cpu;
-    return &plain;
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_t2_ops_avx2);
 }
 
 void npk_t2_fill_padding(uint8_t *band, uint32_t cols)

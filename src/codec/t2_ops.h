@@ -52,10 +52,7 @@ extern const npk_image_ops npk_image_ops_avx2;
 
 const npk_image_ops *npk_image_ops_for(npk_cpu cpu);
 
-void npk_decode_ptq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
-void npk_decode_tq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
-void npk_decode_tq2_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
-void npk_decode_q1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
-void npk_decode_i2_s_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row);
+/* By npk_ternary_id; NULL where plain C serves. */
+extern const npk_row_decoder npk_row_decoders_avx2[];
 
 #endif

@@ -194,17 +194,8 @@ static npk_row_decoder decoder_for(npk_cpu cpu, npk_ternary_id id)
         [NPK_TERNARY_TQ1_0] = decode_tq1_0,     [NPK_TERNARY_TQ2_0] = decode_tq2_0,
         [NPK_TERNARY_I2_S] = decode_i2_s,
     };
-#ifdef NPK_X86
-    static const npk_row_decoder avx2[NPK_TERNARY_TYPES] = {
-        [NPK_TERNARY_PTQ1_0] = npk_decode_ptq1_0_avx2, [NPK_TERNARY_Q1_0] = npk_decode_q1_0_avx2,
-        [NPK_TERNARY_TQ1_0] = npk_decode_tq1_0_avx2,   [NPK_TERNARY_TQ2_0] = npk_decode_tq2_0_avx2,
-        [NPK_TERNARY_I2_S] = npk_decode_i2_s_avx2,
-    };
-    if (cpu >= NPK_CPU_AVX2 && avx2[id])
-        return avx2[id];
-#endif
-    (void)cpu;
-    return plain[id];
+    npk_row_decoder best = NPK_UP_TO_AVX2(cpu, plain, npk_row_decoders_avx2)[id];
+    return best ? best : plain[id];
 }
 
 /* A +2 arrives in the band as t2's reserved code. */

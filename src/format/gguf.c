@@ -21,8 +21,8 @@ typedef struct {
 
 const char *npk_gguf_part_number(const char *path)
 {
-    const char *slash = strrchr(path, '/'), *found = NULL;
-    for (const char *dash = slash ? slash : path; (dash = strchr(dash, '-')); dash++) {
+    const char *found = NULL;
+    for (const char *dash = npk_path_file_name(path); (dash = strchr(dash, '-')); dash++) {
         const char *number = dash + 1;
         if (strspn(number, "0123456789") == PART_DIGITS &&
             npk_starts_with(number + PART_DIGITS, "-of-") &&

@@ -12,7 +12,7 @@ enum { SLAB_TILES = 1536 };
 
 npk_status npk_image_ref_path(npk_path *ref, const char *path, npk_error *err)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = npk_path_file_name(path);
     const char *dot = strrchr(name, '.');
     size_t length = dot && dot != name ? (size_t)(dot - path) : strlen(path);
     return npk_path_printf(ref, err, "%.*s.ref", (int)length, path);

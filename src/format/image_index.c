@@ -21,7 +21,7 @@ static bool read_entry(const npk_json_member *member, npk_image_entry *entry)
     uint64_t cols = (uint64_t)npk_json_get_int(member->value, "K", 0);
     int64_t mode = npk_json_get_int(member->value, "mode", -1);
     *entry = (npk_image_entry){member->key, (uint32_t)rows, (uint32_t)cols, mode == 1, 0, 0};
-    return member->key[0] && !strchr(member->key, '/') && (mode == 0 || mode == 1) &&
+    return npk_path_is_entry_name(member->key) && (mode == 0 || mode == 1) &&
            npk_image_check_shape(rows, cols, NULL) == NPK_OK &&
            npk_json_get_checksum(member->value, "checksum", &entry->checksum) &&
            npk_json_get_checksum(member->value, "ref_checksum", &entry->ref_checksum);

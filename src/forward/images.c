@@ -11,6 +11,7 @@ enum { CORNER_ROWS = 4, CORNER_COLS = NPK_T2_COLS };
 typedef struct {
     npk_job *job;
     npk_arena *arena;
+    npk_workspace space;
     npk_images_place place;
     npk_reader reader;
     npk_buffer band;
@@ -76,8 +77,8 @@ static npk_status map_image(mapper *m, const npk_image_spec *spec, npk_list *ima
     NPK_TRY(npk_file_map(file->file, &tiles, err));
     npk_status status = check_corner(m, spec, tiles, err);
     if (status == NPK_OK) /* an image's weights hold nothing to release */
-        status = npk_weights_init(&image->weights, m->job->cpu, m->job->options.threads, layout,
-                                  spec->rows, spec->cols, tiles, file->ref, err);
+        status = npk_weights_init(&image->weights, &m->space, layout, spec->rows, spec->cols, tiles,
+                                  file->ref, err);
     if (status != NPK_OK) {
         npk_error_prefix(err, "%s", path.text);
         return status;
@@ -89,7 +90,8 @@ static npk_status map_image(mapper *m, const npk_image_spec *spec, npk_list *ima
 npk_status npk_images_map(npk_job *job, const npk_model *model, npk_arena *arena, npk_list *images,
                           npk_error *err)
 {
-    mapper m = {.job = job, .arena = arena, .reader = {.cpu = job->cpu}};
+    mapper m = {
+        .job = job, .arena = arena, .space = npk_workspace_of(job), .reader = {.cpu = job->cpu}};
     if (!model->dir)
         return NPK_OK;
     NPK_TRY(npk_images_locate(model->dir, model->config, &m.place, err));

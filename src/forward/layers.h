@@ -71,7 +71,7 @@ float *npk_net_allocate(npk_net *net, uint64_t rows, uint64_t cols);
 static inline npk_status npk_net_parallel(npk_net *net, size_t count, npk_work_fn work,
                                           void *context, npk_error *err)
 {
-    return npk_parallel_for(net->job->options.threads, count, work, context, err);
+    return npk_parallel_for(&net->job->pool, net->job->options.threads, count, work, context, err);
 }
 
 npk_status npk_attention_open(npk_net *net, int layer, npk_mixer *mixer, npk_error *err);

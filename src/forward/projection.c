@@ -26,7 +26,7 @@ struct npk_projector {
 
     npk_workspace workspace;
     npk_activations activations;
-    npk_chunk_multiplier multiplier;
+
     npk_buffer rotated;
     decoder *decoders; /* one a thread */
 };
@@ -62,7 +62,7 @@ static void release_projector(void *object)
     npk_projector *p = object;
     npk_workspace_free(&p->workspace);
     npk_activations_free(&p->activations);
-    npk_buffer_free(&p->multiplier.scratch);
+
     npk_buffer_free(&p->rotated);
     for (int i = 0; i < p->job->options.threads; i++) {
         npk_reader_free(&p->decoders[i].reader);
@@ -82,8 +82,7 @@ npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_floa
         .job = job,
         .model = model,
         .arena = arena,
-        .workspace = {.cpu = job->cpu, .threads = threads},
-        .multiplier = {.cpu = job->cpu, .threads = threads},
+        .workspace = npk_workspace_of(job),
         .decoders = decoders,
     };
     for (int i = 0; i < threads; i++)
@@ -168,8 +167,8 @@ static npk_status open_t2(npk_projector *p, const npk_slot *slot, step *s, npk_e
     s->ternary = weights;
     NPK_TRY(npk_arena_own(p->arena, release_weights, weights, err));
     npk_status status =
-        npk_weights_init(weights, p->job->cpu, p->job->options.threads, NULL, slot->stored_rows,
-                         slot->stored_cols, p->container + slot->entry.offset, NULL, err);
+        npk_weights_init(weights, &p->workspace, NULL, slot->stored_rows, slot->stored_cols,
+                         p->container + slot->entry.offset, NULL, err);
     if (status != NPK_OK) {
         npk_error_prefix(err, "%s: %s", p->model->path, s->tensor->name);
         return status;
@@ -265,7 +264,8 @@ static npk_status multiply_decoded(const npk_projection *projection, const step 
     /* A thread holds a band as floats, and its reader up to as much twice more. Both sides of an
      * evaluation do so at once. */
     int threads = npk_job_threads(p->job, sizeof(float) * NPK_BAND_ROWS * cols * 3 * 4);
-    return npk_parallel_for(threads, NPK_DIV_UP(s->rows, NPK_BAND_ROWS), multiply_band, &d, err);
+    return npk_parallel_for(&p->job->pool, threads, NPK_DIV_UP(s->rows, NPK_BAND_ROWS),
+                            multiply_band, &d, err);
 }
 
 static npk_rows locate(place at, float *y, uint32_t count)
@@ -292,7 +292,7 @@ npk_status npk_projection_apply(const npk_projection *projection, const float *x
             NPK_TRY(npk_kernel_project(&p->workspace, s->ternary, &p->activations, s->rows, to.at,
                                        to.stride, err));
         else if (s->chunks.data)
-            NPK_TRY(npk_chunk_matmul(&p->multiplier, &s->chunks, x, count, to.at, err));
+            NPK_TRY(npk_chunk_matmul(&p->workspace, &s->chunks, x, count, to.at, err));
         else
             NPK_TRY(multiply_decoded(projection, s, x, count, to, err));
     }

@@ -4,38 +4,35 @@
 
 enum { LINE = 64 };
 
-static uint64_t read_runs(const uint8_t *data, size_t run_bytes, size_t streams)
+static uint64_t read_streams(const uint8_t *data, size_t stream_bytes, size_t streams)
 {
     uint64_t sum = 0;
-    for (size_t at = 0; at < run_bytes; at += LINE)
+    for (size_t at = 0; at < stream_bytes; at += LINE)
         for (size_t stream = 0; stream < streams; stream++)
             for (size_t i = 0; i < LINE; i += sizeof sum)
-                sum += npk_load_u64(data + stream * run_bytes + at + i);
+                sum += npk_load_u64(data + stream * stream_bytes + at + i);
     return sum;
+}
+
+static void copy(uint8_t *to, const uint8_t *from, size_t size)
+{
+    memcpy(to, from, size);
+}
+
+static const npk_ceiling_ops *ops_for(npk_cpu cpu)
+{
+    static const npk_ceiling_ops plain = {read_streams, copy};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_ceiling_ops_avx2);
 }
 
 uint64_t npk_ceiling_read(npk_cpu cpu, const uint8_t *data, size_t size, size_t streams)
 {
-    uint64_t (*read)(const uint8_t *, size_t, size_t) = read_runs;
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2)
-        read = npk_ceiling_read_avx2;
-#else
-    (void)cpu;
-#endif
-    size_t run_bytes = size / streams / LINE * LINE, covered = run_bytes * streams;
-    return read(data, run_bytes, streams) + read(data + covered, size - covered, 1);
+    const npk_ceiling_ops *ops = ops_for(cpu);
+    size_t stream_bytes = size / streams / LINE * LINE, covered = stream_bytes * streams;
+    return ops->read(data, stream_bytes, streams) + ops->read(data + covered, size - covered, 1);
 }
 
 void npk_ceiling_copy(npk_cpu cpu, uint8_t *to, const uint8_t *from, size_t size)
 {
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2) {
-        npk_ceiling_copy_avx2(to, from, size);
-        return;
-    }
-#else
-    (void)cpu;
-#endif
-    memcpy(to, from, size);
+    ops_for(cpu)->copy(to, from, size);
 }

@@ -6,13 +6,17 @@
 
 /* `size` is a multiple of 64, and the buffers are aligned to 64. */
 
-/* Returns the sum of the data's uint64, read as `streams` runs side by side. */
+/* Returns the sum of the data's uint64, read as `streams` parts side by side. */
 uint64_t npk_ceiling_read(npk_cpu cpu, const uint8_t *data, size_t size, size_t streams);
 
 /* Writes past the cache where the CPU can. */
 void npk_ceiling_copy(npk_cpu cpu, uint8_t *to, const uint8_t *from, size_t size);
 
-uint64_t npk_ceiling_read_avx2(const uint8_t *data, size_t run_bytes, size_t streams);
-void npk_ceiling_copy_avx2(uint8_t *to, const uint8_t *from, size_t size);
+typedef struct {
+    uint64_t (*read)(const uint8_t *data, size_t stream_bytes, size_t streams);
+    void (*copy)(uint8_t *to, const uint8_t *from, size_t size);
+} npk_ceiling_ops;
+
+extern const npk_ceiling_ops npk_ceiling_ops_avx2;
 
 #endif

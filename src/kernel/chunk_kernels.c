@@ -12,7 +12,7 @@ static void multiply_group(const npk_chunk_tile *tile, size_t g, const npk_chunk
             (float)dots[r] * input->scale * tile->scale.at[g][r] + tile->zero.at[g][r] * input->sum;
 }
 
-void npk_chunk_multiply_c(const npk_chunk_product *product)
+static void chunk_multiply(const npk_chunk_product *product)
 {
     npk_chunk_tile tile;
     npk_chunk_load(product->kind, product->chunk, &tile);
@@ -25,7 +25,7 @@ void npk_chunk_multiply_c(const npk_chunk_product *product)
     }
 }
 
-void npk_bf16_multiply_c(npk_bf16_product *product)
+static void bf16_multiply(npk_bf16_product *product)
 {
     for (size_t token = 0; token < product->tokens; token++) {
         const float *x = product->x + token * product->x_stride;
@@ -38,4 +38,10 @@ void npk_bf16_multiply_c(npk_bf16_product *product)
             memcpy(product->sums[token][r], sums, sizeof sums);
         }
     }
+}
+
+const npk_chunk_kernels *npk_chunk_kernels_for(npk_cpu cpu)
+{
+    static const npk_chunk_kernels plain = {chunk_multiply, bf16_multiply};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_chunk_kernels_avx2);
 }

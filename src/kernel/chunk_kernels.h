@@ -34,9 +34,6 @@ static inline size_t npk_chunk_sum_index(size_t row)
     return (row & 16) | (row & 1) << 3 | (row & 15) >> 1;
 }
 
-void npk_chunk_multiply_c(const npk_chunk_product *product);
-void npk_chunk_multiply_avx2(const npk_chunk_product *product); /* not mxfp4, nor 16 rows */
-
 /* Dot products of bf16 rows with float rows, over whole vectors. Column c adds to lane c % 8. */
 enum { NPK_BF16_ROWS = 4, NPK_BF16_LANES = 8 };
 
@@ -48,7 +45,12 @@ typedef struct {
     float sums[NPK_CHUNK_TOKENS][NPK_BF16_ROWS][NPK_BF16_LANES];
 } npk_bf16_product;
 
-void npk_bf16_multiply_c(npk_bf16_product *product);
-void npk_bf16_multiply_avx2(npk_bf16_product *product);
+typedef struct {
+    void (*chunk_multiply)(const npk_chunk_product *product); /* mxfp4 and 16 rows: plain C only */
+    void (*bf16_multiply)(npk_bf16_product *product);
+} npk_chunk_kernels;
+
+const npk_chunk_kernels *npk_chunk_kernels_for(npk_cpu cpu);
+extern const npk_chunk_kernels npk_chunk_kernels_avx2;
 
 #endif

@@ -34,7 +34,7 @@ static npk_status quantise_token(void *context, size_t token, int worker, npk_er
     for (size_t g = 0; g < cols / NPK_GROUP; g++) {
         npk_chunk_input *input = &inputs[g];
         uint8_t codes[NPK_GROUP];
-        float scale = NPK_C_OR_AVX2(job->cpu, npk_group_to_int8)(x + g * NPK_GROUP, FLT_MIN, codes);
+        float scale = npk_chunk_ops_for(job->cpu)->group_to_int8(x + g * NPK_GROUP, FLT_MIN, codes);
         int16_t sum = 0;
         for (size_t c = 0; c < NPK_GROUP; c++)
             sum = (int16_t)(sum + (int8_t)codes[c]);
@@ -71,7 +71,7 @@ static void multiply_band(const matmul *job, size_t band, uint32_t token)
         product.groups = (uint32_t)NPK_MIN(groups - g, tile_groups);
         product.inputs = job->inputs + token * groups + g;
         product.upcoming = g + tile_groups < groups ? product.chunk + kind->width : next_band;
-        NPK_C_OR_AVX2(job->kernel, npk_chunk_multiply)(&product);
+        npk_chunk_kernels_for(job->kernel)->chunk_multiply(&product);
     }
 
     size_t first = band * kind->rows, rows = NPK_MIN(weights->rows - first, kind->rows);
@@ -110,7 +110,7 @@ static void multiply_bf16_rows(const matmul *job, size_t first, size_t step, siz
     for (size_t i = 0; i < NPK_BF16_ROWS; i++)
         product.weights[i] =
             (const uint8_t *)job->weights->data + 2 * cols * NPK_MIN(first + i * step, end - 1);
-    NPK_C_OR_AVX2(job->cpu, npk_bf16_multiply)(&product);
+    npk_chunk_kernels_for(job->cpu)->bf16_multiply(&product);
 
     for (size_t k = 0; k < product.tokens; k++) {
         for (size_t i = 0, row = first; row < end; i++, row += step) {
@@ -146,23 +146,23 @@ static size_t count_items(const matmul *job, int threads)
     return NPK_MIN(items, job->bands);
 }
 
-npk_status npk_chunk_matmul(npk_chunk_multiplier *multiplier, const npk_chunk_matrix *weights,
-                            const float *x, uint32_t count, float *y, npk_error *err)
+npk_status npk_chunk_matmul(npk_workspace *space, const npk_chunk_matrix *weights, const float *x,
+                            uint32_t count, float *y, npk_error *err)
 {
     const npk_chunk_kind *kind = weights->kind;
-    int threads = multiplier->threads;
-    matmul job = {.cpu = multiplier->cpu, .weights = weights, .x = x, .y = y, .tokens = count};
+    int threads = space->threads;
+    matmul job = {.cpu = space->cpu, .weights = weights, .x = x, .y = y, .tokens = count};
     job.bands = NPK_DIV_UP(weights->rows, kind ? kind->rows : NPK_BAND_ROWS);
     job.items = count_items(&job, threads);
     if (!kind)
-        return npk_parallel_for(threads, job.items, multiply_bf16, &job, err);
+        return npk_parallel_for(space->pool, threads, job.items, multiply_bf16, &job, err);
 
     bool common = kind->rows == NPK_CHUNK_ROWS && kind->codes != NPK_CODES_MXFP4;
     job.kernel = common ? job.cpu : NPK_CPU_SCALAR;
     size_t inputs = (size_t)count * (weights->cols / NPK_GROUP);
-    job.inputs = npk_buffer_reserve(&multiplier->scratch, (inputs + 1) * sizeof *job.inputs);
+    job.inputs = npk_buffer_reserve(&space->scratch, (inputs + 1) * sizeof *job.inputs);
     if (!job.inputs)
         return npk_no_memory(err);
-    NPK_TRY(npk_parallel_for(threads, count, quantise_token, &job, err));
-    return npk_parallel_for(threads, job.items, multiply_chunks, &job, err);
+    NPK_TRY(npk_parallel_for(space->pool, threads, count, quantise_token, &job, err));
+    return npk_parallel_for(space->pool, threads, job.items, multiply_chunks, &job, err);
 }

@@ -5,8 +5,8 @@
 #ifndef NPK_KERNEL_CHUNK_MATMUL_H
 #define NPK_KERNEL_CHUNK_MATMUL_H
 
-#include "base/memory.h"
 #include "codec/chunks.h"
+#include "kernel/workspace.h"
 
 typedef struct {
     const npk_chunk_kind *kind; /* NULL for bf16 [rows][cols] */
@@ -15,15 +15,8 @@ typedef struct {
     uint32_t tiles;             /* chunks in a band, padding included */
 } npk_chunk_matrix;
 
-/* Start from {.cpu, .threads} and keep it between calls, one at a time. */
-typedef struct {
-    npk_cpu cpu;
-    int threads;
-    npk_buffer scratch; /* the caller frees it */
-} npk_chunk_multiplier;
-
 /* x is float [count][cols] and y is float [count][rows]. Fails only for want of memory. */
-npk_status npk_chunk_matmul(npk_chunk_multiplier *multiplier, const npk_chunk_matrix *weights,
-                            const float *x, uint32_t count, float *y, npk_error *err);
+npk_status npk_chunk_matmul(npk_workspace *space, const npk_chunk_matrix *weights, const float *x,
+                            uint32_t count, float *y, npk_error *err);
 
 #endif

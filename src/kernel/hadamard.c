@@ -22,19 +22,19 @@ static void hadamard_block(float *x, size_t block, const float *before, const fl
         x[i] *= after[i];
 }
 
+static const npk_hadamard_ops *ops_for(npk_cpu cpu)
+{
+    static const npk_hadamard_ops plain = {1, hadamard_block};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_hadamard_ops_avx2);
+}
+
 static void transform(npk_cpu cpu, float *x, size_t count, size_t block, const float *before,
                       const float *after)
 {
-    void (*one_block)(float *, size_t, const float *, const float *, float) = hadamard_block;
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2 && block >= NPK_HADAMARD_AVX2_MIN)
-        one_block = npk_hadamard_block_avx2;
-#else
-    (void)cpu;
-#endif
+    const npk_hadamard_ops *ops = ops_for(block < ops_for(cpu)->least_block ? NPK_CPU_SCALAR : cpu);
     float norm = 1.0f / sqrtf((float)block);
     for (size_t at = 0; at < count; at += block)
-        one_block(x + at, block, before ? before + at : NULL, after ? after + at : NULL, norm);
+        ops->one_block(x + at, block, before ? before + at : NULL, after ? after + at : NULL, norm);
 }
 
 void npk_rotate(npk_cpu cpu, float *x, const float *signs, size_t count, size_t block)

@@ -19,10 +19,13 @@ static inline bool npk_is_hadamard_block(size_t block, size_t count)
 /* The same test, failing as wrong usage. */
 npk_status npk_check_hadamard_block(size_t block, size_t count, npk_error *err);
 
-/* One block of at least NPK_HADAMARD_AVX2_MIN: x = after * (H'(before * x) * norm), where H' is
- * H without its norm. `before` and `after` may be NULL. */
-enum { NPK_HADAMARD_AVX2_MIN = 128 };
-void npk_hadamard_block_avx2(float *x, size_t block, const float *before, const float *after,
-                             float norm);
+typedef struct {
+    size_t least_block;
+    /* x = after * (H'(before * x) * norm), where H' is H without its norm. `before` and `after` may
+     * be NULL. */
+    void (*one_block)(float *x, size_t block, const float *before, const float *after, float norm);
+} npk_hadamard_ops;
+
+extern const npk_hadamard_ops npk_hadamard_ops_avx2;
 
 #endif

@@ -14,11 +14,6 @@ enum {
     THREAD_VALUES = 8192 /* the same for quantising */
 };
 
-void npk_workspace_free(npk_workspace *space)
-{
-    npk_buffer_free(&space->scratch);
-}
-
 static size_t useful_threads(const npk_workspace *space, size_t work, size_t least_each)
 {
     return NPK_MAX(1, NPK_MIN((size_t)space->threads, work / least_each));
@@ -68,7 +63,7 @@ npk_status npk_activations_set(npk_activations *a, npk_workspace *space, const f
     if (!copies)
         return npk_no_memory(err);
     quantising q = {a, space->cpu, x, signs, width, block, copies};
-    return npk_parallel_for((int)threads, rows, quantise_row, &q, err);
+    return npk_parallel_for(space->pool, (int)threads, rows, quantise_row, &q, err);
 }
 
 void npk_activations_free(npk_activations *a)
@@ -94,11 +89,13 @@ typedef struct {
     size_t scratch_bytes; /* for each worker */
 } product;
 
-/* Lookups cost the same for 1 row as for 16, and their tables must serve enough bands. */
-static bool looks_up(const product *p, size_t rows, size_t bands)
+/* NULL where multiplying is faster: lookups cost the same for 1 row as for 16, their tables must
+ * serve enough bands, and AVX-512 beats them. */
+static const npk_panel_lookup *lookup_for(const product *p, size_t rows, size_t bands)
 {
-    return p->cpu == NPK_CPU_AVX2 && p->weights->tiling != NPK_TILING_PB16I &&
-           p->weights->cols <= NPK_LOOKUP_MAX_COLS && rows * bands >= 9 * bands + 32;
+    bool pays = p->weights->tiling != NPK_TILING_PB16I && p->weights->cols <= NPK_LOOKUP_MAX_COLS &&
+                rows * bands >= 9 * bands + 32;
+    return pays ? NPK_UP_TO_AVX512(p->cpu, NULL, &npk_panel_lookup_avx2, NULL) : NULL;
 }
 
 /* Runs start on a multiple of NPK_STREAMS, so that a panel's streams are equally long. */
@@ -130,13 +127,11 @@ static npk_status run_panel(void *context, size_t item, int worker, npk_error *e
         panel.bands[i] = npk_weights_band(p->weights, first + i);
 
     void *scratch = p->scratch + (size_t)worker * p->scratch_bytes;
-#ifdef NPK_X86
-    if (looks_up(p, panel.rows, panel.band_count)) {
-        npk_panel_lookup_avx2(&panel, scratch);
-        return NPK_OK;
-    }
-#endif
-    npk_panel_stream(p->cpu, &panel, scratch);
+    const npk_panel_lookup *lookup = lookup_for(p, panel.rows, panel.band_count);
+    if (lookup)
+        lookup->multiply(&panel, scratch);
+    else
+        npk_panel_stream(p->cpu, &panel, scratch);
     return NPK_OK;
 }
 
@@ -163,15 +158,14 @@ static npk_status run_product(product *p, npk_workspace *space, npk_error *err)
     threads = NPK_MIN(threads, p->cuts * p->batches);
 
     size_t bytes = npk_panel_stream_scratch(p->cpu, p->weights, rows);
-#ifdef NPK_X86
-    if (looks_up(p, rows, NPK_PANEL_BANDS))
-        bytes = NPK_MAX(bytes, npk_panel_lookup_scratch_avx2());
-#endif
+    const npk_panel_lookup *lookup = lookup_for(p, rows, NPK_PANEL_BANDS);
+    if (lookup)
+        bytes = NPK_MAX(bytes, lookup->scratch_bytes);
     p->scratch_bytes = NPK_ROUND_UP(bytes, CACHE_LINE);
     p->scratch = npk_buffer_reserve(&space->scratch, threads * p->scratch_bytes);
     if (!p->scratch)
         return npk_no_memory(err);
-    return npk_parallel_for((int)threads, p->cuts * p->batches, run_panel, p, err);
+    return npk_parallel_for(space->pool, (int)threads, p->cuts * p->batches, run_panel, p, err);
 }
 
 npk_status npk_kernel_sums(npk_workspace *space, const npk_weights *weights, const int8_t *a,

@@ -7,18 +7,7 @@
 #ifndef NPK_KERNEL_MATMUL_H
 #define NPK_KERNEL_MATMUL_H
 
-#include "base/memory.h"
 #include "kernel/weights.h"
-
-/* How to multiply, and memory kept from call to call. Set the first two and zero the rest. One
- * call at a time may use it. */
-typedef struct {
-    npk_cpu cpu;
-    int threads;
-    npk_buffer scratch;
-} npk_workspace;
-
-void npk_workspace_free(npk_workspace *space);
 
 /* Quantised activations, which any number of matrices of that width may share. Starts zeroed. */
 typedef struct {

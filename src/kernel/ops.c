@@ -3,12 +3,7 @@
 const npk_ops *npk_ops_for(npk_cpu cpu)
 {
     static const npk_ops plain = NPK_OPS_TABLE;
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2)
-        return &npk_ops_avx2;
-#endif
-    (void)cpu;
-    return &plain;
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_ops_avx2);
 }
 
 uint32_t npk_largest(const float *x, uint32_t count)

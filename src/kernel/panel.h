@@ -32,7 +32,12 @@ void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch);
 
 /* By looking up partial sums for 16 rows at once. Not for pb16i, nor beyond this many columns. */
 enum { NPK_LOOKUP_MAX_COLS = 255 * NPK_T2_COLS };
-size_t npk_panel_lookup_scratch_avx2(void);
-void npk_panel_lookup_avx2(const npk_panel *panel, void *scratch);
+
+typedef struct {
+    size_t scratch_bytes;
+    void (*multiply)(const npk_panel *panel, void *scratch);
+} npk_panel_lookup;
+
+extern const npk_panel_lookup npk_panel_lookup_avx2;
 
 #endif

@@ -2,8 +2,9 @@
 
 #include <math.h>
 
-static float largest_magnitude(const float *x, size_t count, float largest)
+static float largest_magnitude(const float *x, size_t count)
 {
+    float largest = 0;
     for (size_t i = 0; i < count; i++)
         if (fabsf(x[i]) > largest)
             largest = fabsf(x[i]);
@@ -18,24 +19,19 @@ static void round_to_int8(const float *x, size_t count, float factor, int8_t *q)
     }
 }
 
+static const npk_quantise_ops *ops_for(npk_cpu cpu)
+{
+    static const npk_quantise_ops plain = {largest_magnitude, round_to_int8};
+    return NPK_UP_TO_AVX2(cpu, &plain, &npk_quantise_ops_avx2);
+}
+
 float npk_quantise_activations(npk_cpu cpu, const float *x, size_t count, int8_t *q)
 {
-    size_t head = 0; /* the values that vector code takes */
-    float largest = 0;
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX2) {
-        head = count - count % NPK_QUANTISE_AVX2_STEP;
-        largest = npk_largest_magnitude_avx2(x, head);
-    }
-#else
-    (void)cpu;
-#endif
-    largest = largest_magnitude(x + head, count - head, largest);
+    const npk_quantise_ops *ops = ops_for(cpu);
+    size_t rest = count % NPK_QUANTISE_STEP, head = count - rest;
+    float largest = fmaxf(ops->largest_magnitude(x, head), largest_magnitude(x + head, rest));
     float scale = largest > 0 ? largest / 127 : 1;
-#ifdef NPK_X86
-    if (head)
-        npk_round_to_int8_avx2(x, head, 1 / scale, q);
-#endif
-    round_to_int8(x + head, count - head, 1 / scale, q + head);
+    ops->round_to_int8(x, head, 1 / scale, q);
+    round_to_int8(x + head, rest, 1 / scale, q + head);
     return scale;
 }

@@ -10,9 +10,14 @@
 /* Returns the scale. */
 float npk_quantise_activations(npk_cpu cpu, const float *x, size_t count, int8_t *q);
 
-/* The two passes, for a `count` that is a multiple of NPK_QUANTISE_AVX2_STEP. */
-enum { NPK_QUANTISE_AVX2_STEP = 32 };
-float npk_largest_magnitude_avx2(const float *x, size_t count);
-void npk_round_to_int8_avx2(const float *x, size_t count, float factor, int8_t *q);
+/* The two passes. Vector code takes a `count` that is a multiple of NPK_QUANTISE_STEP. */
+enum { NPK_QUANTISE_STEP = 32 };
+
+typedef struct {
+    float (*largest_magnitude)(const float *x, size_t count);
+    void (*round_to_int8)(const float *x, size_t count, float factor, int8_t *q);
+} npk_quantise_ops;
+
+extern const npk_quantise_ops npk_quantise_ops_avx2;
 
 #endif

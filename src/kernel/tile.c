@@ -131,13 +131,5 @@ const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling)
         [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1, NULL},
         [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2, NULL},
     };
-#ifdef NPK_X86
-    if (cpu >= NPK_CPU_AVX512)
-        return &npk_tile_kernels_avx512[tiling];
-    if (cpu >= NPK_CPU_AVX2)
-        return &npk_tile_kernels_avx2[tiling];
-#else
-    (void)cpu;
-#endif
-    return &plain[tiling];
+    return &NPK_UP_TO_AVX512(cpu, plain, npk_tile_kernels_avx2, npk_tile_kernels_avx512)[tiling];
 }

@@ -68,14 +68,15 @@ static npk_status inspect_t2_band(void *context, size_t index, int worker, npk_e
     return NPK_OK;
 }
 
-static npk_status inspect_t2(npk_weights *weights, npk_cpu cpu, int threads, npk_error *err)
+static npk_status inspect_t2(npk_weights *weights, const npk_workspace *space, npk_error *err)
 {
     weights->to_ms = malloc(weights->rows * (2 * sizeof(float) + sizeof(int16_t)));
     if (!weights->to_ms)
         return npk_no_memory(err);
-    inspection in = {weights, cpu, (int16_t *)(weights->to_ms + 2 * (size_t)weights->rows)};
+    inspection in = {weights, space->cpu, (int16_t *)(weights->to_ms + 2 * (size_t)weights->rows)};
     weights->e_ref = (const uint8_t *)in.e_ref;
-    NPK_TRY(npk_parallel_for(threads, weights->rows / NPK_T2_ROWS, inspect_t2_band, &in, err));
+    NPK_TRY(npk_parallel_for(space->pool, space->threads, weights->rows / NPK_T2_ROWS,
+                             inspect_t2_band, &in, err));
     for (uint32_t row = 0; row < weights->rows; row++)
         if (*npk_weights_to_ms(weights, row) == 0 && !weights->unfit_rows++)
             weights->first_unfit_row = row;
@@ -108,7 +109,7 @@ static npk_status inspect_t2s_band(void *context, size_t index, int worker, npk_
     return NPK_OK;
 }
 
-npk_status npk_weights_init(npk_weights *weights, npk_cpu cpu, int threads,
+npk_status npk_weights_init(npk_weights *weights, const npk_workspace *space,
                             const npk_layout *layout, uint32_t rows, uint32_t cols,
                             const uint8_t *tiles, const uint8_t *ref, npk_error *err)
 {
@@ -127,11 +128,12 @@ npk_status npk_weights_init(npk_weights *weights, npk_cpu cpu, int threads,
     };
     NPK_TRY(npk_weights_check_shape(layout, rows, cols, err));
     if (!layout)
-        return inspect_t2(weights, cpu, threads, err);
+        return inspect_t2(weights, space, err);
     if (layout->id == NPK_PB16I) /* every nibble is a code */
         return NPK_OK;
-    inspection in = {weights, cpu, NULL};
-    return npk_parallel_for(threads, rows / NPK_T2_ROWS, inspect_t2s_band, &in, err);
+    inspection in = {weights, space->cpu, NULL};
+    return npk_parallel_for(space->pool, space->threads, rows / NPK_T2_ROWS, inspect_t2s_band, &in,
+                            err);
 }
 
 void npk_weights_release(npk_weights *weights)

@@ -3,6 +3,7 @@
 #define NPK_KERNEL_WEIGHTS_H
 
 #include "codec/image.h"
+#include "kernel/workspace.h"
 #include "npupack/kernel.h"
 
 typedef enum {
@@ -54,7 +55,7 @@ static inline uint64_t npk_weights_bytes(const npk_layout *layout, uint32_t rows
 /* Borrows npk_weights_bytes() of `tiles` and an image's side table `ref`; t2 has a NULL `layout`
  * and no `ref`. Reads every tile once, and refuses reserved codes and scales that are not finite.
  * Call npk_weights_release whatever this returns. */
-npk_status npk_weights_init(npk_weights *weights, npk_cpu cpu, int threads,
+npk_status npk_weights_init(npk_weights *weights, const npk_workspace *space,
                             const npk_layout *layout, uint32_t rows, uint32_t cols,
                             const uint8_t *tiles, const uint8_t *ref, npk_error *err);
 void npk_weights_release(npk_weights *weights); /* a zeroed struct is allowed */

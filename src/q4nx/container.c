@@ -157,14 +157,12 @@ static npk_status read_fold(npk_model *model, npk_container *container, npk_erro
         return npk_refuse(err, "%s: q4nx_hadamard_block is %" PRId64 "; expected a power of two",
                           model->path, block);
     model->fold_block = (uint32_t)block;
-    const char *path =
-        *name == '/' ? name : npk_arena_printf(&model->arena, "%s/%s", model->dir, name);
-    if (!path)
-        return npk_no_memory(err);
+    npk_path path;
+    NPK_TRY(npk_path_from(&path, model->dir, name, err));
     npk_error reason;
-    npk_status status = npk_os_kind(path) == NPK_MISSING
-                            ? npk_refuse(&reason, "the sign table %s is missing", path)
-                            : npk_had1_load(&model->arena, path, &model->fold, &reason);
+    npk_status status = npk_os_kind(path.text) == NPK_MISSING
+                            ? npk_refuse(&reason, "the sign table %s is missing", path.text)
+                            : npk_had1_load(&model->arena, path.text, &model->fold, &reason);
     if (status == NPK_OK && manifest && manifest->fold_block &&
         manifest->fold_checksum != npk_fold_checksum(model->fold))
         status = npk_refuse(&reason, "its signs are not those that the weights were folded with");

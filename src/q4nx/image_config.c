@@ -38,7 +38,7 @@ static npk_status declared_layout(const npk_json *config, const npk_layout **lay
 static bool engine_finds(const char *recorded, const char *dir)
 {
     npk_path named, real;
-    return recorded[0] == '/' && npk_path_stays_inside(recorded + strspn(recorded, "/")) &&
+    return npk_path_is_absolute(recorded) && !npk_path_goes_up(recorded) &&
            npk_os_resolve(&named, recorded, NULL) == NPK_OK &&
            npk_os_resolve(&real, dir, NULL) == NPK_OK && npk_equal(named.text, real.text);
 }
@@ -54,8 +54,7 @@ npk_status npk_images_locate(const char *dir, const npk_json *config, npk_images
         npk_json_get_string(config, place->layout->dir_key, "");
     NPK_TRY(npk_path_join(&place->dir, dir, place->layout->name, err));
     if (npk_os_kind(place->dir.text) != NPK_DIRECTORY && recorded[0])
-        NPK_TRY(recorded[0] == '/' ? npk_path_printf(&place->dir, err, "%s", recorded)
-                                   : npk_path_join(&place->dir, dir, recorded, err));
+        NPK_TRY(npk_path_from(&place->dir, dir, recorded, err));
     place->found = npk_os_kind(place->dir.text) == NPK_DIRECTORY;
     place->stale = place->found && !engine_finds(recorded, place->dir.text);
     return NPK_OK;
@@ -106,7 +105,7 @@ static const npk_layout *layout_by_suffix(const char *name)
 /* A sealed kernel may have any name. A plain "t2s" in it does not say which version. */
 static const npk_layout *layout_of_sealed(const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = npk_path_file_name(path);
     const npk_layout *layout = layout_by_suffix(name);
     for (size_t i = 0; !layout && i < NPK_LAYOUTS; i++)
         if (strstr(name, npk_layouts[i].name))

@@ -1,10 +1,15 @@
 /* The parallel-for, and the job that goes with it. */
 #include "support/test.h"
 
+#include <unistd.h>
+
 #include "base/job.h"
+#include "base/os.h"
 #include "base/parallel.h"
 
 enum { ITEMS = 2000, FIRST_BAD = 700 };
+
+static npk_pool pool; /* one for all loops, as a job has */
 
 static npk_status count_visit(void *visits, size_t item, int worker, npk_error *err)
 {
@@ -18,10 +23,32 @@ static void every_item_runs_once(void **state)
     static atomic_int visits[ITEMS];
     npk_error err;
     for (int threads = 1; threads <= 5; threads++) {
-        assert_ok(npk_parallel_for(threads, 0, count_visit, visits, &err));
-        assert_ok(npk_parallel_for(threads, ITEMS, count_visit, visits, &err));
+        assert_ok(npk_parallel_for(&pool, threads, 0, count_visit, visits, &err));
+        assert_ok(npk_parallel_for(&pool, threads, ITEMS, count_visit, visits, &err));
         for (size_t i = 0; i < ITEMS; i++)
             assert_int_equal(visits[i], threads);
+    }
+}
+
+/* Each item waits until all have begun, which takes as many threads. */
+static npk_status meet(void *begun, size_t item, int worker, npk_error *err)
+{
+    (void)item;
+    atomic_uint *workers = begun;
+    *workers |= 1u << worker;
+    for (double deadline = npk_os_seconds() + 30; *workers != 7;)
+        if (npk_os_seconds() > deadline)
+            return npk_refuse(err, "only the workers %#x came", *workers);
+    return NPK_OK;
+}
+
+static void threads_that_fell_asleep_are_woken(void **state)
+{
+    (void)state;
+    npk_error err;
+    for (int round = 0; round < 3; round++) {
+        assert_ok(npk_parallel_for(&pool, 3, 3, meet, &(atomic_uint){0}, &err));
+        usleep(20000);
     }
 }
 
@@ -44,7 +71,7 @@ static void the_lowest_failure_is_reported(void **state)
     npk_error err;
     for (int threads = 1; threads <= 4; threads++) {
         atomic_bool others_failed = false;
-        assert_fails(npk_parallel_for(threads, ITEMS, fail_late, &others_failed, &err),
+        assert_fails(npk_parallel_for(&pool, threads, ITEMS, fail_late, &others_failed, &err),
                      NPK_ERR_INPUT, "item 700");
     }
 }
@@ -90,9 +117,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_runs_once),
+        cmocka_unit_test(threads_that_fell_asleep_are_woken),
         cmocka_unit_test(the_lowest_failure_is_reported),
         cmocka_unit_test(progress_can_cancel),
         cmocka_unit_test(options_from_an_older_release),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    npk_pool_free(&pool);
+    return failures;
 }

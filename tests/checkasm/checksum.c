@@ -15,7 +15,7 @@ CHECKASM(hash)
         checkasm_same(c, &want, &got, sizeof want);
 #ifdef NPK_X86
         want = npk_hash(data, size);
-        got = npk_hash_avx2(data, size);
+        got = npk_hash_ops_avx2.hash(data, size);
         checkasm_same(c, &want, &got, sizeof want);
 #endif
     }

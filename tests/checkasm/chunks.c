@@ -172,10 +172,10 @@ static void compare_products(checkasm *c, const npk_chunk_matrix *weights, uint3
     for (size_t i = 0; saturated && i < (size_t)tokens * weights->cols; i++)
         x[i] = i / NPK_GROUP % 2 ? 4 : -4;
     for (int i = 0; i < 2; i++) {
-        npk_chunk_multiplier multiplier = {.cpu = i ? c->cpu : NPK_CPU_SCALAR, .threads = 1};
+        npk_workspace space = {.cpu = i ? c->cpu : NPK_CPU_SCALAR, .threads = 1};
         y[i] = checkasm_output(c, 4 * count);
-        assert_ok(npk_chunk_matmul(&multiplier, weights, x, tokens, y[i], &err));
-        npk_buffer_free(&multiplier.scratch);
+        assert_ok(npk_chunk_matmul(&space, weights, x, tokens, y[i], &err));
+        npk_buffer_free(&space.scratch);
     }
     checkasm_same(c, y[0], y[1], 4 * count);
 }

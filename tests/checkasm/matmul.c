@@ -42,7 +42,8 @@ static npk_weights make_weights(checkasm *c, const char *format, uint32_t rows, 
     for (size_t n = 0; n < rows; n++)
         npk_store_i16(ref + 2 * n, (int16_t)((int)(checkasm_draw(c) % 40) - 30));
     npk_weights weights;
-    assert_ok(npk_weights_init(&weights, c->cpu, 1, layout, rows, cols, tiles, ref, &err));
+    assert_ok(npk_weights_init(&weights, &(npk_workspace){.cpu = c->cpu, .threads = 1}, layout,
+                               rows, cols, tiles, ref, &err));
     return weights;
 }
 

@@ -38,9 +38,9 @@ static void multiply(const npk_chunk_matrix *matrix, int threads, const float *f
                      float *to)
 {
     npk_error err;
-    npk_chunk_multiplier multiplier = {.cpu = npk_cpu_native(), .threads = threads};
-    assert_ok(npk_chunk_matmul(&multiplier, matrix, from, count, to, &err));
-    npk_buffer_free(&multiplier.scratch);
+    npk_workspace space = {.cpu = npk_cpu_native(), .threads = threads};
+    assert_ok(npk_chunk_matmul(&space, matrix, from, count, to, &err));
+    npk_buffer_free(&space.scratch);
 }
 
 static double relative_error(const npk_chunk_matrix *matrix)

@@ -37,7 +37,7 @@ static void unfit_rows_have_no_sums_but_project(void **state)
     for (npk_cpu cpu = NPK_CPU_SCALAR; cpu <= npk_cpu_native(); cpu++) {
         npk_weights weights;
         npk_workspace space = {.cpu = cpu, .threads = 2};
-        assert_ok(npk_weights_init(&weights, cpu, 2, NULL, c->rows, c->cols, t2, NULL, &err));
+        assert_ok(npk_weights_init(&weights, &space, NULL, c->rows, c->cols, t2, NULL, &err));
         assert_in_range(weights.unfit_rows, 1, c->rows - 1);
         assert_fails(npk_kernel_sums(&space, &weights, a.values, 1, NULL, &err), NPK_ERR_INPUT,
                      "no image holds it");
@@ -74,7 +74,7 @@ static void padding_is_neither_read_nor_written(void **state)
     npk_weights weights;
     npk_workspace space = {.cpu = npk_cpu_native(), .threads = 1};
     npk_activations a = {0};
-    assert_ok(npk_weights_init(&weights, space.cpu, 1, NULL, 32, 512, t2, NULL, &err));
+    assert_ok(npk_weights_init(&weights, &space, NULL, 32, 512, t2, NULL, &err));
     assert_ok(npk_activations_set(&a, &space, x[0], M, COLS, NULL, 0, &err));
     assert_ok(npk_kernel_project(&space, &weights, &a, c->rows, y[0], STRIDE, &err));
     for (uint32_t n = 0; n < STRIDE; n++) {

@@ -161,8 +161,8 @@ static void check_layout(const product_digests *want, const ternary_case *c, con
     if (layout)
         assert_ok(npk_image_encode(native, layout, t2, rows, cols, image, ref, &err));
     npk_weights weights;
-    assert_ok(
-        npk_weights_init(&weights, native, 2, layout, rows, cols, layout ? image : t2, ref, &err));
+    assert_ok(npk_weights_init(&weights, &(npk_workspace){.cpu = native, .threads = 2}, layout,
+                               rows, cols, layout ? image : t2, ref, &err));
     for (npk_cpu cpu = FIRST_LEVEL; cpu <= LAST_LEVEL; cpu++) {
         /* Plain and emulated code are slow, so they take the full-size matrix in one layout. */
         bool slow = cpu == NPK_CPU_SCALAR || cpu > native;

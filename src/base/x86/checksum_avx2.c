@@ -4,7 +4,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-uint64_t npk_hash_avx2(const void *data, size_t size)
+static uint64_t hash(const void *data, size_t size)
 {
     return XXH3_64bits(data, size);
 }
+
+const npk_hash_ops npk_hash_ops_avx2 = {hash};

@@ -3,8 +3,7 @@
 
 /* Interleaving rows i and i + 8 rotates the bits of (row, column) by one place, so four rounds
  * transpose 16 x 16 bytes. Rows 16 to 31 go through it at the same time, in the upper halves. */
-void npk_transpose_codes_avx2(const uint8_t *from, size_t from_stride, uint8_t *to,
-                              size_t to_stride)
+static void transpose_codes(const uint8_t *from, size_t from_stride, uint8_t *to, size_t to_stride)
 {
     for (size_t first = 0; first < 32; first += 16) {
         __m256i rows[16], mixed[16];
@@ -34,10 +33,10 @@ static inline __m256i pair_nibbles(const uint8_t *column)
                                 _mm256_set1_epi16(0x1001));
 }
 
-void npk_store_codes_avx2(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to)
+static void store_codes(const npk_chunk_kind *kind, const uint8_t *codes, uint8_t *to)
 {
     if (kind->codes == NPK_CODES_S8 || kind->rows != NPK_CHUNK_ROWS) {
-        npk_store_codes_c(kind, codes, to);
+        npk_chunk_ops_for(NPK_CPU_SCALAR)->store_codes(kind, codes, to);
         return;
     }
     bool split = kind->order == NPK_CHUNK_SPLIT;
@@ -56,7 +55,7 @@ static inline __m256i load_widened(const uint8_t *codes)
     return _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)codes));
 }
 
-void npk_sum_codes_avx2(const uint8_t *columns, npk_code_sums *sums)
+static void sum_codes(const uint8_t *columns, npk_code_sums *sums)
 {
     for (size_t r = 0; r < NPK_CHUNK_ROWS; r += 16) {
         __m256i sum = _mm256_setzero_si256(), low = sum, high = sum;
@@ -77,7 +76,7 @@ void npk_sum_codes_avx2(const uint8_t *columns, npk_code_sums *sums)
     }
 }
 
-float npk_group_to_int8_avx2(const float *from, float least_scale, uint8_t *codes)
+static float group_to_int8(const float *from, float least_scale, uint8_t *codes)
 {
     lanes reach = lanes_of(0);
     for (size_t c = 0; c < NPK_GROUP; c += LANES)
@@ -93,3 +92,5 @@ float npk_group_to_int8_avx2(const float *from, float least_scale, uint8_t *code
     }
     return _mm256_cvtss_f32(scale);
 }
+
+const npk_chunk_ops npk_chunk_ops_avx2 = {store_codes, transpose_codes, sum_codes, group_to_int8};

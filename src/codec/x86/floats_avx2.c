@@ -1,7 +1,7 @@
 #include "codec/float_ops.h"
 #include "codec/x86/lanes_avx2.h"
 
-size_t npk_widen_avx2(npk_float_type type, const uint8_t *from, size_t count, float *to)
+static size_t widen(npk_float_type type, const uint8_t *from, size_t count, float *to)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8) {
@@ -11,7 +11,7 @@ size_t npk_widen_avx2(npk_float_type type, const uint8_t *from, size_t count, fl
     return i;
 }
 
-size_t npk_to_bf16_avx2(const float *from, size_t count, uint8_t *to, npk_loss_lanes *sums)
+static size_t to_bf16(const float *from, size_t count, uint8_t *to, npk_loss_lanes *sums)
 {
     squares error = {0}, norm = {0};
     size_t i = 0;
@@ -31,7 +31,7 @@ size_t npk_to_bf16_avx2(const float *from, size_t count, uint8_t *to, npk_loss_l
     return i;
 }
 
-size_t npk_compare_avx2(const float *got, const float *want, size_t count, npk_loss_lanes *sums)
+static size_t compare(const float *got, const float *want, size_t count, npk_loss_lanes *sums)
 {
     squares error = {0}, norm = {0};
     size_t i = 0;
@@ -45,7 +45,7 @@ size_t npk_compare_avx2(const float *got, const float *want, size_t count, npk_l
 }
 
 /* The upper half of a float is a bf16, so one 16-bit test serves both: all exponent bits set. */
-size_t npk_skip_finite_avx2(npk_float_type type, const uint8_t *values, size_t count)
+static size_t skip_finite(npk_float_type type, const uint8_t *values, size_t count)
 {
     const __m256i exponents = _mm256_set1_epi32(type == NPK_FLOAT_F32 ? 0x7F800000 : 0x7F807F80);
     size_t item = npk_float_bytes(type), at = 0;
@@ -61,15 +61,15 @@ size_t npk_skip_finite_avx2(npk_float_type type, const uint8_t *values, size_t c
     return at / item;
 }
 
-static inline void runs_to_floats(const npk_runs *runs, size_t count, float *to, uint32_t run,
+static inline void runs_to_floats(const npk_spans *spans, size_t count, float *to, uint32_t span,
                                   const int8_t *values)
 {
-    const uint8_t *codes = runs->codes;
-    const float *scales = runs->scale, *zeros = runs->zero;
+    const uint8_t *codes = spans->codes;
+    const float *scales = spans->scale, *zeros = spans->zero;
     __m128i table = values ? _mm_loadu_si128((const __m128i *)values) : _mm_setzero_si128();
-    for (size_t i = 0; i < count / run; i++) {
+    for (size_t i = 0; i < count / span; i++) {
         lanes scale = lanes_of(scales[i]), zero = lanes_of(zeros ? zeros[i] : -0.0f);
-        for (uint32_t j = 0; j < run; j += 8, codes += 8, to += 8) {
+        for (uint32_t j = 0; j < span; j += 8, codes += 8, to += 8) {
             __m128i bytes = _mm_loadl_epi64((const __m128i *)codes);
             if (values)
                 bytes = _mm_shuffle_epi8(table, bytes);
@@ -78,12 +78,32 @@ static inline void runs_to_floats(const npk_runs *runs, size_t count, float *to,
     }
 }
 
-void npk_runs_to_floats_avx2(const npk_runs *runs, size_t count, float *to)
+static void spans_to_floats(const npk_spans *spans, size_t count, float *to)
 {
-    if (runs->values)
-        runs_to_floats(runs, count, to, runs->run, runs->values);
-    else if (runs->run == 16)
-        runs_to_floats(runs, count, to, 16, NULL);
+    if (spans->values)
+        runs_to_floats(spans, count, to, spans->length, spans->values);
+    else if (spans->length == 16)
+        runs_to_floats(spans, count, to, 16, NULL);
     else
-        runs_to_floats(runs, count, to, 32, NULL);
+        runs_to_floats(spans, count, to, 32, NULL);
 }
+
+static void unpack_q4(const uint8_t *blocks, size_t count, const npk_groups *to)
+{
+    const __m256i shifts = _mm256_setr_epi64x(0, 0, 4, 4);
+    const npk_groups groups = *to;
+    bool has_zeros = groups.type != NPK_CODES_S4;
+    size_t head = has_zeros ? 4 : 2;
+    for (size_t g = 0; g < count / NPK_GROUP; g++, blocks += head + 16) {
+        __m128 halves = _mm_cvtph_ps(_mm_cvtsi32_si128((int32_t)npk_load_u32(blocks)));
+        groups.scale[g] = halves[0];
+        groups.zero[g] = has_zeros ? halves[1] : -8 * halves[0];
+        __m256i twice =
+            _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(blocks + head)));
+        __m256i codes = _mm256_and_si256(_mm256_srlv_epi64(twice, shifts), _mm256_set1_epi8(15));
+        _mm256_storeu_si256((__m256i *)(groups.codes + g * NPK_GROUP), codes);
+    }
+}
+
+const npk_float_ops npk_float_ops_avx2 = {spans_to_floats, widen,       to_bf16,
+                                          compare,         skip_finite, unpack_q4};

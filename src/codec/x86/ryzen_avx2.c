@@ -2,7 +2,7 @@
 
 #include "codec/ryzen.h"
 
-void npk_nibbles_unpack_avx2(const uint8_t *packed, size_t count, uint8_t *codes)
+static void nibbles_unpack(const uint8_t *packed, size_t count, uint8_t *codes)
 {
     const __m256i low = _mm256_set1_epi8(15);
     for (size_t i = 0; i < count; i += NPK_GROUP) {
@@ -28,7 +28,7 @@ static void store_two_rows(__m256i bytes, uint8_t *codes, size_t stride)
                         _mm256_and_si256(_mm256_srli_epi16(bytes, 4), low));
 }
 
-void npk_nibbles_transpose_avx2(const uint8_t *packed, size_t cols, uint8_t *codes, size_t stride)
+static void nibbles_transpose(const uint8_t *packed, size_t cols, uint8_t *codes, size_t stride)
 {
     for (size_t col = 0; col < cols; col += NPK_GROUP, packed += 4 * NPK_GROUP) {
         __m256i a = load_columns(packed), b = load_columns(packed + 16);
@@ -41,3 +41,5 @@ void npk_nibbles_transpose_avx2(const uint8_t *packed, size_t cols, uint8_t *cod
         store_two_rows(_mm256_unpackhi_epi64(ab23, cd23), codes + 6 * stride + col, stride);
     }
 }
+
+const npk_nibble_ops npk_nibble_ops_avx2 = {nibbles_unpack, nibbles_transpose};

@@ -1,6 +1,7 @@
 #include <immintrin.h>
 
 #include "codec/t2_ops.h"
+#include "codec/ternary_sources.h"
 
 static __m256i load_halves(const uint8_t *low, const uint8_t *high)
 {
@@ -69,7 +70,7 @@ static inline void pack_digits(const __m256i steps[8], __m256i groups[2])
     groups[1] = _mm256_permute2x128_si256(front, back, 0x31);
 }
 
-void npk_decode_ptq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
+static void decode_ptq1_0(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
 {
     /* Of bytes 12 to 27: the run of eight twice, and that run with the last two bytes. */
     const __m256i twice = _mm256_set1_epi64x(0x0B0A090807060504);
@@ -93,7 +94,7 @@ void npk_decode_ptq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *ban
     }
 }
 
-void npk_decode_tq1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
+static void decode_tq1_0(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
 {
     const __m256i last_factors =
         _mm256_setr_m128i(_mm_set1_epi16(27), _mm_setr_epi16(1, 1, 3, 3, 9, 9, 27, 27));
@@ -135,7 +136,7 @@ static __m256i gather_lanes(const uint8_t *bytes)
                                        _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-void npk_decode_tq2_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
+static void decode_tq2_0(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
 {
     for (uint32_t group = 0; group < groups; group += 2, source += 66) {
         put_group(gather_lanes(source), npk_load_u16(source + 64), band, row, group);
@@ -143,13 +144,13 @@ void npk_decode_tq2_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band
     }
 }
 
-void npk_decode_i2_s_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
+static void decode_i2_s(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
 {
     for (uint32_t group = 0; group < groups; group++, source += 32)
         put_group(_mm256_permute4x64_epi64(gather_lanes(source), 0x1B), 0, band, row, group);
 }
 
-void npk_decode_q1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
+static void decode_q1_0(const uint8_t *source, uint32_t groups, uint8_t *band, uint32_t row)
 {
     /* Four sign bits as four lanes of 0 or 2. */
     const __m256i spread = both_halves(_mm_set_epi64x((long long)0xAAA8A2A08A888280u, /* 8..15 */
@@ -161,3 +162,9 @@ void npk_decode_q1_0_avx2(const uint8_t *source, uint32_t groups, uint8_t *band,
         put_group(_mm256_shuffle_epi8(spread, nibbles), npk_load_u16(source), band, row, group);
     }
 }
+
+const npk_row_decoder npk_row_decoders_avx2[NPK_TERNARY_TYPES] = {
+    [NPK_TERNARY_PTQ1_0] = decode_ptq1_0, [NPK_TERNARY_Q1_0] = decode_q1_0,
+    [NPK_TERNARY_TQ1_0] = decode_tq1_0,   [NPK_TERNARY_TQ2_0] = decode_tq2_0,
+    [NPK_TERNARY_I2_S] = decode_i2_s,
+};

@@ -146,9 +146,9 @@ static npk_status convert_weights(converter *c, npk_error *err)
     npk_job_begin(c->job, "converting", c->bytes);
     c->image.file = c->out.file;
     if (!c->image.layout && !c->input.source.image)
-        return npk_parallel_for(c->crew.threads, NPK_DIV_UP(c->rows, NPK_T2_ROWS), convert_band, c,
-                                err);
-    return npk_parallel_for(c->crew.threads, npk_slab_count(c->rows, cols),
+        return npk_parallel_for(&c->job->pool, c->crew.threads, NPK_DIV_UP(c->rows, NPK_T2_ROWS),
+                                convert_band, c, err);
+    return npk_parallel_for(&c->job->pool, c->crew.threads, npk_slab_count(c->rows, cols),
                             c->image.layout ? encode_slab : decode_slab, c, err);
 }
 

@@ -170,7 +170,7 @@ static npk_status write_parts(const npk_export_weights *weights, writing *w, int
     for (size_t i = 0; i < weights->part_count; i++) {
         w->part = &weights->parts[i];
         size_t bands = NPK_DIV_UP(w->part->tensor.rows, NPK_BAND_ROWS);
-        NPK_TRY(npk_parallel_for(threads, bands, write_band, w, err));
+        NPK_TRY(npk_parallel_for(&w->job->pool, threads, bands, write_band, w, err));
         for (size_t band = 0; band < bands; band++) {
             loss->error += w->losses[band].error;
             loss->norm += w->losses[band].norm;

@@ -134,8 +134,7 @@ static npk_status link_if_present(const char *from_dir, const char *name, const 
                                   npk_error *err)
 {
     npk_path target, link;
-    if (!npk_path_stays_inside(name) || strchr(name, '/') || !npk_dir_has(from_dir, name) ||
-        npk_dir_has(dir, name))
+    if (!npk_path_is_entry_name(name) || !npk_dir_has(from_dir, name) || npk_dir_has(dir, name))
         return NPK_OK;
     NPK_TRY(npk_path_join(&target, from_dir, name, err));
     NPK_TRY(npk_os_resolve(&target, target.text, err));

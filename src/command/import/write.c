@@ -79,7 +79,7 @@ static npk_status run_items(runner *r, int threads, npk_requant method, npk_erro
 
     npk_job_begin(r->job, "import", plan->file_bytes - plan->header.length);
     NPK_TRY(npk_file_write(r->file, 0, plan->header.data, plan->header.length, err));
-    NPK_TRY(npk_parallel_for(threads, r->items.count, run_item, r, err));
+    NPK_TRY(npk_parallel_for(&r->job->pool, threads, r->items.count, run_item, r, err));
     record_results(r);
     return npk_file_sync(r->file, err);
 }

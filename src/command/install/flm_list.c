@@ -26,7 +26,7 @@ npk_status npk_flm_tag_parse(npk_flm_tag *tag, const char *text, npk_error *err)
 
 bool npk_flm_is_plain_name(const char *name)
 {
-    return name && *name && *name != '.' && !strchr(name, '/');
+    return name && *name != '.' && npk_path_is_entry_name(name);
 }
 
 static npk_status load(npk_flm_list *list, const char *path, npk_json **tree, npk_error *err)
@@ -83,8 +83,7 @@ static npk_status read_lists(npk_flm_list *list, npk_error *err)
         NPK_TRY(gather(list, stock, err));
     }
     const char *models = npk_json_get_string(list->tree, "model_path", "models");
-    return *models == '/' ? npk_path_printf(&list->models, err, "%s", models)
-                          : npk_path_join(&list->models, home->root.text, models, err);
+    return npk_path_from(&list->models, home->root.text, models, err);
 }
 
 npk_status npk_flm_list_open(npk_flm_list *list, const char *share, npk_error *err)

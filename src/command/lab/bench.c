@@ -83,6 +83,7 @@ static npk_status project(bench *b, npk_cpu cpu, int threads, const npk_weights 
 {
     b->space.cpu = cpu;
     b->space.threads = threads;
+    b->space.pool = &b->job->pool;
     NPK_TRY(npk_activations_set(&b->activations, &b->space, b->x, m, weights->cols, NULL, 0, err));
     return npk_kernel_project(&b->space, weights, &b->activations, weights->rows, y, weights->rows,
                               err);
@@ -148,7 +149,7 @@ static npk_status run_in_memory(const npk_trial *trial, npk_error *err)
     t->source = take_copies(t->b, t->b->bytes);
     t->parts = t->layout ? NPK_IMAGE_CORES : (size_t)trial->threads;
     npk_work_fn work = t->layout ? convert_core : t->streams ? read_part : copy_part;
-    return npk_parallel_for(trial->threads, t->parts, work, t, err);
+    return npk_parallel_for(&t->b->job->pool, trial->threads, t->parts, work, t, err);
 }
 
 static bool check_read(const npk_trial *trial)
@@ -197,10 +198,9 @@ static npk_status prepare_format(bench *b, const npk_layout *layout, task *t, np
     if (!weights || !expected)
         return npk_no_memory(err);
     NPK_TRY(npk_arena_own(&b->trials.arena, release_weights, weights, err));
-    int threads = b->job->options.threads;
-    NPK_TRY(
-        npk_weights_init(weights, b->job->cpu, threads, layout, rows, cols, b->pool, b->ref, err));
-    NPK_TRY(project(b, NPK_CPU_SCALAR, threads, weights, DISTINCT_ROWS, expected, err));
+    const npk_workspace space = npk_workspace_of(b->job);
+    NPK_TRY(npk_weights_init(weights, &space, layout, rows, cols, b->pool, b->ref, err));
+    NPK_TRY(project(b, NPK_CPU_SCALAR, space.threads, weights, DISTINCT_ROWS, expected, err));
     *t = (task){.b = b, .weights = *weights, .expected = expected};
     if (!layout || layout->id == NPK_T2S1) /* v1 converts just as v2 does */
         return NPK_OK;

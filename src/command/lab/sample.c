@@ -95,7 +95,8 @@ static npk_status write_tensor(sampler *s, size_t index, int threads, npk_error 
     size_t row_bytes = npk_sample_row_bytes(&s->model, tensor), rows = NPK_MAX(tensor->rows, 1);
     s->tensor_seed = npk_draw(s->model.seed, NPK_DRAW_TENSORS, index);
     s->piece_rows = (uint32_t)(PIECE_BYTES / row_bytes);
-    NPK_TRY(npk_parallel_for(threads, NPK_DIV_UP(rows, s->piece_rows), write_piece, s, err));
+    NPK_TRY(npk_parallel_for(&s->job->pool, threads, NPK_DIV_UP(rows, s->piece_rows), write_piece,
+                             s, err));
     if (tensor->kind != NPK_SAMPLE_TERNARY || !s->model.type->trailer_bytes)
         return NPK_OK;
     float trailer[8] = {npk_f16_to_f32(npk_f32_to_f16(tensor->centre))};

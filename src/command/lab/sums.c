@@ -67,8 +67,8 @@ static npk_status open_weights(task *t, npk_error *err)
     } else {
         NPK_TRY(map_t2(t, &tiles, err));
     }
-    npk_status status = npk_weights_init(&t->weights, t->space.cpu, t->space.threads, layout, rows,
-                                         cols, tiles, t->image.ref, err);
+    npk_status status =
+        npk_weights_init(&t->weights, &t->space, layout, rows, cols, tiles, t->image.ref, err);
     if (status == NPK_OK)
         status = npk_weights_require_fit(&t->weights, err);
     if (status != NPK_OK)
@@ -183,7 +183,7 @@ npk_status npk_sums(npk_job *job, const npk_sums_request *request, npk_json **re
                     npk_error *err)
 {
     task t = {.job = job, .request = request};
-    t.space = (npk_workspace){.cpu = job->cpu, .threads = job->options.threads};
+    t.space = npk_workspace_of(job);
     npk_status status = run_task(&t, err);
     *report = status == NPK_OK ? describe(&t) : NULL;
     npk_output_release(&t.output);

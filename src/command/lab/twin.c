@@ -67,7 +67,8 @@ static npk_status count_residual(pair *p, const npk_twin_rule *rule, uint64_t st
     t.map.shift = npk_twin_shift(rule);
     t.map.span = npk_twin_span(rule);
     npk_job_begin(p->job, "comparing", end - start);
-    NPK_TRY(npk_parallel_for(p->threads, NPK_DIV_UP(end - start, PIECE), count_piece, &t, p->err));
+    NPK_TRY(npk_parallel_for(&p->job->pool, p->threads, NPK_DIV_UP(end - start, PIECE), count_piece,
+                             &t, p->err));
     *residual = t.differing;
     return NPK_OK;
 }

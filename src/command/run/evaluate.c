@@ -166,7 +166,7 @@ static npk_status score_batch(trial *t, const uint32_t *targets, uint32_t count,
         for (int side = 0; side < SIDES; side++)
             NPK_TRY(npk_net_logits(t->nets[side], at, rows, t->logits[side], err));
         t->targets = targets + at;
-        NPK_TRY(npk_parallel_for(t->job->options.threads, rows, score_row, t, err));
+        NPK_TRY(npk_parallel_for(&t->job->pool, t->job->options.threads, rows, score_row, t, err));
         for (const score *row = t->rows; row < t->rows + rows; row++) {
             for (int side = 0; side < SIDES; side++)
                 t->total.surprise[side] += row->surprise[side];

@@ -118,6 +118,7 @@ npk_status npk_stream_write(npk_stream_set *set, const char *folder, npk_error *
     }
     NPK_TRY(npk_image_crew_init(&w.crew, set->job, set->arena, widest, 0, err));
     npk_job_begin(set->job, "streaming", bytes);
-    NPK_TRY(npk_parallel_for(w.crew.threads, set->items.count, write_image, &w, err));
+    NPK_TRY(
+        npk_parallel_for(&set->job->pool, w.crew.threads, set->items.count, write_image, &w, err));
     return npk_image_index_save(&index, folder, err);
 }

@@ -268,8 +268,8 @@ static npk_status run_pass(byte_pass *pass, npk_error *err)
     pass->results = calloc(pass->items.count + 1, sizeof *pass->results);
     if (!pass->results)
         return npk_no_memory(err);
-    NPK_TRY(npk_parallel_for(npk_job_threads(v->job, 2 * largest_unit), pass->items.count,
-                             check_item, pass, err));
+    NPK_TRY(npk_parallel_for(&v->job->pool, npk_job_threads(v->job, 2 * largest_unit),
+                             pass->items.count, check_item, pass, err));
     for (size_t i = 0; i < pass->items.count; i++)
         add_findings(&pass->subjects[pass->items.pieces[i].owner].found, &pass->results[i]);
     for (size_t i = 0; i < v->header->entries.count; i++)

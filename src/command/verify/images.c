@@ -249,7 +249,8 @@ static npk_status check_folder(verifier *v, const char *path, const npk_layout *
     npk_job_begin(v->job, "checking images", bytes);
     npk_status status = npk_image_crew_init(&f.crew, v->job, &scratch, widest, 0, err);
     if (status == NPK_OK)
-        status = npk_parallel_for(f.crew.threads, f.suspects.count, check_suspect, &f, err);
+        status = npk_parallel_for(&v->job->pool, f.crew.threads, f.suspects.count, check_suspect,
+                                  &f, err);
     if (status == NPK_OK)
         report_findings(&f, bytes);
     npk_arena_free(&scratch);
@@ -275,7 +276,7 @@ static npk_status check_declared(verifier *v, const char *dir, const npk_json *c
                    "config.json has the stale path '%s' in %s, so the engine would not find the "
                    "images in %s; 'npu-pack stream' repairs it",
                    place->recorded, place->layout->dir_key, place->dir.text);
-        if (place->recorded[0] == '/')
+        if (npk_path_is_absolute(place->recorded))
             NPK_TRY(load_index(v, place->recorded, &index, err));
         check_version(v, place->recorded, index.layout, place->layout);
     }

@@ -197,8 +197,8 @@ static npk_status run_pass(value_pass *pass, npk_json *report, npk_error *err)
     pass->results = calloc(pass->items.count + 1, sizeof *pass->results);
     if (!pass->results)
         return npk_no_memory(err);
-    NPK_TRY(npk_parallel_for(npk_job_threads(pass->v->job, scratch), pass->items.count,
-                             compare_item, pass, err));
+    NPK_TRY(npk_parallel_for(&pass->v->job->pool, npk_job_threads(pass->v->job, scratch),
+                             pass->items.count, compare_item, pass, err));
     for (size_t i = 0; i < pass->items.count; i++)
         npk_difference_add(&pass->all[pass->items.pieces[i].owner].found, &pass->results[i]);
     for (size_t i = 0; i < pass->count; i++)

@@ -222,7 +222,7 @@ SPECIALISED void multiply_nibbles(const npk_chunk_product *product, npk_codes co
         multiply_tokens(product, codes, false);
 }
 
-void npk_chunk_multiply_avx2(const npk_chunk_product *product)
+static void chunk_multiply(const npk_chunk_product *product)
 {
     if (product->kind->codes == NPK_CODES_S8)
         multiply_tokens(product, NPK_CODES_S8, product->kind->order == NPK_CHUNK_SPLIT);
@@ -253,7 +253,7 @@ SPECIALISED void multiply_bf16(npk_bf16_product *p, size_t row, size_t rows, siz
             lanes_store(p->sums[token + k][row + r], sums[k][r]);
 }
 
-void npk_bf16_multiply_avx2(npk_bf16_product *product)
+static void bf16_multiply(npk_bf16_product *product)
 {
     if (product->tokens == NPK_CHUNK_TOKENS) {
         for (size_t row = 0; row < NPK_BF16_ROWS; row += 2)
@@ -263,3 +263,5 @@ void npk_bf16_multiply_avx2(npk_bf16_product *product)
             multiply_bf16(product, 0, NPK_BF16_ROWS, token, 1);
     }
 }
+
+const npk_chunk_kernels npk_chunk_kernels_avx2 = {chunk_multiply, bf16_multiply};

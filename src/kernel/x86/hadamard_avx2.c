@@ -3,6 +3,8 @@
 
 #include "kernel/hadamard.h"
 
+enum { LEAST_BLOCK = 128 };
+
 /* Stages 1, 2 and 4. A product with +1 or -1 is exact, so each FMA rounds like the add or
  * subtract that it stands for. */
 static inline __m256 mix_lanes(__m256 v)
@@ -72,8 +74,8 @@ later_pass(float *x, size_t block, size_t half, size_t radix, const float *after
     }
 }
 
-void npk_hadamard_block_avx2(float *x, size_t block, const float *before, const float *after,
-                             float norm)
+static void hadamard_block(float *x, size_t block, const float *before, const float *after,
+                           float norm)
 {
     first_pass(x, block, before);
     size_t half = 64;
@@ -82,3 +84,5 @@ void npk_hadamard_block_avx2(float *x, size_t block, const float *before, const 
     if (half < block)
         later_pass(x, block, half, 2, after, norm);
 }
+
+const npk_hadamard_ops npk_hadamard_ops_avx2 = {LEAST_BLOCK, hadamard_block};

@@ -36,11 +36,6 @@ typedef struct {
     total totals[PANEL_N];
 } workings;
 
-size_t npk_panel_lookup_scratch_avx2(void)
-{
-    return sizeof(workings);
-}
-
 /* Transposes 8 by 8 int16 in each half. */
 NPK_INLINE void transpose_words(__m256i v[8])
 {
@@ -315,7 +310,7 @@ static void emit_band(const npk_panel *panel, size_t band, const total *totals)
     npk_panel_emit(panel, band, sums[0]);
 }
 
-void npk_panel_lookup_avx2(const npk_panel *panel, void *scratch)
+static void look_up_panel(const npk_panel *panel, void *scratch)
 {
     workings *w = scratch;
     size_t k_tiles = panel->weights->cols / NPK_T2_COLS;
@@ -332,3 +327,5 @@ void npk_panel_lookup_avx2(const npk_panel *panel, void *scratch)
     for (size_t band = 0; band < panel->band_count; band++)
         emit_band(panel, band, w->totals + band * NPK_T2_ROWS);
 }
+
+const npk_panel_lookup npk_panel_lookup_avx2 = {sizeof(workings), look_up_panel};

@@ -2,11 +2,11 @@
 
 #include "kernel/quantise.h"
 
-float npk_largest_magnitude_avx2(const float *x, size_t count)
+static float largest_magnitude(const float *x, size_t count)
 {
     const __m256 sign = _mm256_set1_ps(-0.0f);
     __m256 largest[4] = {0};
-    for (size_t at = 0; at < count; at += NPK_QUANTISE_AVX2_STEP) {
+    for (size_t at = 0; at < count; at += NPK_QUANTISE_STEP) {
         /* vmaxps gives its second operand when the first is NaN. */
         for (size_t i = 0; i < 4; i++)
             largest[i] =
@@ -30,11 +30,11 @@ static inline __m256i round_eight(const float *x, __m256 factor)
     return _mm256_cvttps_epi32(_mm256_add_ps(value, half));
 }
 
-void npk_round_to_int8_avx2(const float *x, size_t count, float factor, int8_t *q)
+static void round_to_int8(const float *x, size_t count, float factor, int8_t *q)
 {
     const __m256 factors = _mm256_set1_ps(factor);
     const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    for (size_t at = 0; at < count; at += NPK_QUANTISE_AVX2_STEP) {
+    for (size_t at = 0; at < count; at += NPK_QUANTISE_STEP) {
         __m256i low =
             _mm256_packs_epi32(round_eight(x + at, factors), round_eight(x + at + 8, factors));
         __m256i high = _mm256_packs_epi32(round_eight(x + at + 16, factors),
@@ -43,3 +43,5 @@ void npk_round_to_int8_avx2(const float *x, size_t count, float factor, int8_t *
                             _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), in_order));
     }
 }
+
+const npk_quantise_ops npk_quantise_ops_avx2 = {largest_magnitude, round_to_int8};
