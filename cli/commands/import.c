@@ -74,7 +74,7 @@ static void render(const npk_json *report)
               cli_bytes(npk_json_get_int(report, "container_bytes", 0)).text);
     cli_field("Model", "%s%s, as %s for %s", text_of(report, "family"),
               npk_json_get_bool(report, "folded", false) ? ", Hadamard-folded" : "",
-              text_of(report, "encoding"), for_flm ? "FastFlowLM" : "the 1bit engine");
+              text_of(report, "encoding"), text_of(report, "runtime"));
     for (size_t i = 0; i < npk_json_length(gaps); i++)
         cli_field(i ? "" : "Left out", "%s: %s", text_of(npk_json_at(gaps, i), "tensor"),
                   text_of(npk_json_at(gaps, i), "message"));

@@ -29,13 +29,7 @@ typedef struct {
     const char *name;      /* "t2s2": on the command line, and the images' folder */
     const char *extension; /* ".t2s" */
     uint32_t tile_bytes, code_bytes;
-    const char *config_name;    /* the value of q4nx_weight_layout */
-    int version;                /* of q4nx_weight_layout_version */
-    const char *dir_key;        /* the config key that holds the images' folder */
-    const char *dir_variable;   /* the environment variable that overrides it in the engine */
-    const char *sealed_keys[3]; /* config keys that name all-in-one kernel files */
-    const char *kernel_tag;     /* kernels.tag in plan.json */
-    const char *kernel_suffix;  /* how a kernel file's name ends */
+    int version; /* as the engine numbers them */
 } npk_layout;
 
 extern const npk_layout npk_layouts[NPK_LAYOUTS];

@@ -4,37 +4,25 @@
 #include "base/text.h"
 #include "codec/image.h"
 
-#define ENGINE_KEYS(name, NAME)                                                                    \
-    .extension = "." name, .config_name = (name), .dir_key = "q4nx_" name "_dir",                  \
-    .dir_variable = "Q4NX_" NAME "_DIR",                                                           \
-    .sealed_keys = {"q4nx_" name "_sealed_elf", "q4nx_" name "_sealed_wide_elf",                   \
-                    "q4nx_" name "_sealed_narrow_elf"}
-
 const npk_layout npk_layouts[NPK_LAYOUTS] = {
     {.id = NPK_T2S1,
      .name = "t2s1",
      .tile_bytes = NPK_T2_TILE_BYTES,
      .code_bytes = NPK_T2_CODE_BYTES,
      .version = 5,
-     .kernel_tag = "_t2s",
-     .kernel_suffix = "_t2s_m16.elf",
-     ENGINE_KEYS("t2s", "T2S")},
+     .extension = ".t2s"},
     {.id = NPK_T2S2,
      .name = "t2s2",
      .tile_bytes = NPK_T2_TILE_BYTES,
      .code_bytes = NPK_T2_CODE_BYTES,
      .version = 6,
-     .kernel_tag = "_t2s2",
-     .kernel_suffix = "_t2s2_m16.elf",
-     ENGINE_KEYS("t2s", "T2S")},
+     .extension = ".t2s"},
     {.id = NPK_PB16I,
      .name = "pb16i",
      .tile_bytes = NPK_PB16I_TILE_BYTES,
      .code_bytes = NPK_PB16I_CODE_BYTES,
      .version = 4,
-     .kernel_tag = "_pb16i",
-     .kernel_suffix = "_pb16i.elf",
-     ENGINE_KEYS("pb16i", "PB16I")},
+     .extension = ".pb16i"},
 };
 
 const npk_layout *npk_layout_named(const char *name)

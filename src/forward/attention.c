@@ -23,7 +23,7 @@ static void prepare_head(const npk_net *net, float *head, const float *norm, siz
 {
     if (norm)
         net->ops->rms_norm(head, head, norm, net->epsilon, net->dims->head_dim);
-    npk_rope_apply(&net->rope, net->turns + token * 2 * net->rope.pairs, head);
+    npk_rotary_apply(&net->rotary, net->turns + token * 2 * net->rotary.pairs, head);
 }
 
 static npk_status cache_token(void *context, size_t token, int worker, npk_error *err)
@@ -79,7 +79,8 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
     for (size_t i = 0; i < queries; i++) {
         size_t visible = net->first + first + i / a->group + 1;
         float *row = scores.at + i * seen;
-        sums[i] = net->ops->exponentials(row, 1 / sqrtf((float)dim), visible);
+        sums[i] =
+            net->ops->exponentials(row, 1 / sqrtf((float)net->model->arch.query_scalar), visible);
         memset(row + visible, 0, (seen - visible) * sizeof *row);
     }
     net->ops->mix(heads, scores, (npk_rows){a->values + cache, dim}, queries, dim, seen);
@@ -95,7 +96,7 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
     return NPK_OK;
 }
 
-static npk_status mix(npk_net *net, void *state, npk_error *err)
+static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
     attention *a = state;
     size_t runs = NPK_DIV_UP(net->count, a->tokens_per_item);
@@ -103,38 +104,32 @@ static npk_status mix(npk_net *net, void *state, npk_error *err)
     return npk_net_parallel(net, runs * net->dims->kv_heads, attend, a, err);
 }
 
-npk_status npk_attention_open(npk_net *net, int layer, npk_mixer *mixer, npk_error *err)
+npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_error *err)
 {
+    static const char *const in[] = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj",
+                                     NULL};
+    static const char *const out[] = {"self_attn.o_proj", NULL};
     const npk_dims *dims = net->dims;
-    if (!dims->kv_heads || dims->heads % dims->kv_heads)
-        return npk_refuse(err, "%s: %u heads cannot share %u key heads", net->model->path,
-                          dims->heads, dims->kv_heads);
     attention *a = npk_arena_alloc(net->arena, 1, sizeof *a);
     if (!a)
         return npk_no_memory(err);
     size_t dim = dims->head_dim, width = dim * dims->heads, kv_width = dim * dims->kv_heads;
-    const npk_tensor *q =
-        npk_model_find_in_layer(net->model, (uint32_t)layer, "self_attn.q_proj.weight");
     a->net = net;
-    a->gated = q && q->rows == 2 * width;
+
     a->group = dims->heads / dims->kv_heads;
     a->tokens_per_item = NPK_MAX(QUERIES / a->group, 1);
-    mixer->mix = mix;
-    mixer->state = a;
+    block->combine = combine;
+    block->state = a;
 
-    const npk_matrix_spec in[] = {{"self_attn.q_proj", a->gated ? 2 * width : width},
-                                  {"self_attn.k_proj", kv_width},
-                                  {"self_attn.v_proj", kv_width},
-                                  {0}};
-    const npk_matrix_spec out[] = {{"self_attn.o_proj", dims->hidden}, {0}};
-    NPK_TRY(npk_linear_open(net, layer, in, dims->hidden, &mixer->in, err));
-    NPK_TRY(npk_linear_open(net, layer, out, width, &mixer->out, err));
-    NPK_TRY(npk_net_floats(net, layer, "self_attn.q_norm.weight", dim, false, &a->q_norm, err));
-    NPK_TRY(npk_net_floats(net, layer, "self_attn.k_norm.weight", dim, false, &a->k_norm, err));
+    NPK_TRY(npk_linear_open(net, layer, in, &block->in, err));
+    NPK_TRY(npk_linear_open(net, layer, out, &block->out, err));
+    NPK_TRY(npk_net_floats(net, layer, "self_attn.q_norm.weight", &a->q_norm, err));
+    NPK_TRY(npk_net_floats(net, layer, "self_attn.k_norm.weight", &a->k_norm, err));
+    a->gated = block->in.rows[Q] == 2 * width;
 
     size_t scratch = a->tokens_per_item * a->group * (1 + dim + net->positions) + LINE_FLOATS;
     net->scratch_floats = NPK_MAX(net->scratch_floats, scratch);
-    net->widest_mixed = NPK_MAX(net->widest_mixed, width);
+
     a->keys = npk_net_allocate(net, net->positions, kv_width);
     a->values = npk_net_allocate(net, net->positions, kv_width);
     return a->keys && a->values ? NPK_OK : npk_no_memory(err);

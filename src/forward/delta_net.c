@@ -106,7 +106,7 @@ static npk_status run_key_head(void *context, size_t head, int worker, npk_error
     return NPK_OK;
 }
 
-static npk_status mix(npk_net *net, void *state, npk_error *err)
+static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
     return npk_net_parallel(net, net->dims->key_heads, run_key_head, state, err);
 }
@@ -114,14 +114,12 @@ static npk_status mix(npk_net *net, void *state, npk_error *err)
 static npk_status read_small_tensors(delta_net *d, int layer, npk_error *err)
 {
     npk_net *net = d->net;
-    size_t heads = net->dims->value_heads, taps = net->dims->conv_kernel;
+    size_t taps = net->dims->conv_kernel;
     const float *by_channel;
-    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_a", heads, true, &d->a, err));
-    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_dt.bias", heads, true, &d->dt_bias, err));
-    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_norm.weight", net->dims->value_dim, true,
-                           &d->norm, err));
-    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_conv1d.weight", d->channels * taps, true,
-                           &by_channel, err));
+    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_a", &d->a, err));
+    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_dt.bias", &d->dt_bias, err));
+    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_norm.weight", &d->norm, err));
+    NPK_TRY(npk_net_floats(net, layer, "linear_attn.ssm_conv1d.weight", &by_channel, err));
     d->taps = npk_net_allocate(net, taps, d->channels);
     if (!d->taps)
         return npk_no_memory(err);
@@ -130,36 +128,28 @@ static npk_status read_small_tensors(delta_net *d, int layer, npk_error *err)
     return NPK_OK;
 }
 
-npk_status npk_delta_net_open(npk_net *net, int layer, npk_mixer *mixer, npk_error *err)
+npk_status npk_delta_net_open(npk_net *net, int layer, npk_block *block, npk_error *err)
 {
+    static const char *const in[] = {"linear_attn.qkv_proj", "self_attn.gate_proj",
+                                     "linear_attn.ssm_alpha_proj", "linear_attn.ssm_beta_proj",
+                                     NULL};
+    static const char *const out[] = {"linear_attn.ssm_out_proj", NULL};
     const npk_dims *dims = net->dims;
-    if (!dims->key_heads || !dims->conv_kernel || dims->value_heads % dims->key_heads)
-        return npk_refuse(err,
-                          "%s: %u value heads cannot share %u key heads, or the convolution "
-                          "has no taps",
-                          net->model->path, dims->value_heads, dims->key_heads);
     delta_net *d = npk_arena_alloc(net->arena, 1, sizeof *d);
     if (!d)
         return npk_no_memory(err);
-    size_t key_dim = dims->key_dim, dim = dims->value_dim, width = dim * dims->value_heads;
+    NPK_TRY(npk_linear_open(net, layer, in, &block->in, err));
+    NPK_TRY(npk_linear_open(net, layer, out, &block->out, err));
+    size_t key_dim = dims->key_dim, dim = dims->value_dim, width = block->out.cols;
     d->net = net;
-    d->channels = 2 * key_dim * dims->key_heads + width;
+    d->channels = block->in.rows[QKV];
     d->group = dims->value_heads / dims->key_heads;
-    mixer->mix = mix;
-    mixer->state = d;
-
-    const npk_matrix_spec in[] = {{"linear_attn.qkv_proj", d->channels},
-                                  {"self_attn.gate_proj", width},
-                                  {"linear_attn.ssm_alpha_proj", dims->value_heads},
-                                  {"linear_attn.ssm_beta_proj", dims->value_heads},
-                                  {0}};
-    const npk_matrix_spec out[] = {{"linear_attn.ssm_out_proj", dims->hidden}, {0}};
-    NPK_TRY(npk_linear_open(net, layer, in, dims->hidden, &mixer->in, err));
-    NPK_TRY(npk_linear_open(net, layer, out, width, &mixer->out, err));
+    block->combine = combine;
+    block->state = d;
     NPK_TRY(read_small_tensors(d, layer, err));
 
     net->scratch_floats = NPK_MAX(net->scratch_floats, 2 * key_dim + (d->group + 2) * dim);
-    net->widest_mixed = NPK_MAX(net->widest_mixed, width);
+
     d->history = npk_net_allocate(net, dims->conv_kernel, d->channels);
     d->states = npk_net_allocate(net, key_dim, width);
     return d->history && d->states ? NPK_OK : npk_no_memory(err);

@@ -5,22 +5,23 @@
 #include "base/parallel.h"
 #include "forward/net.h"
 #include "forward/projection.h"
-#include "forward/rope.h"
+#include "forward/rotary.h"
 #include "kernel/ops.h"
 
 /* Matrices that share an input, and their biases. */
 typedef struct {
     npk_projection *projection;
     const float *biases[NPK_MAX_PROJECTED]; /* NULL for none */
-    uint32_t rows[NPK_MAX_PROJECTED];
+    uint32_t rows[NPK_MAX_PROJECTED], cols;
 } npk_linear;
 
-/* The first half of a layer, in which tokens see each other: `in`, then `mix`, then `out`. */
+/* One part of a layer. It adds out(combine(in(norm(x)))) to the residual stream x. */
 typedef struct {
+    const float *norm;
     npk_linear in, out;
-    npk_status (*mix)(npk_net *net, void *state, npk_error *err); /* net->parts to net->mixed */
+    npk_status (*combine)(npk_net *net, void *state, npk_error *err); /* net->parts to net->mixed */
     void *state;
-} npk_mixer;
+} npk_block;
 
 struct npk_net {
     npk_job *job;
@@ -30,11 +31,12 @@ struct npk_net {
     npk_arena *arena;
     npk_reader reader;
     npk_projector *projector;
-    npk_rope rope;
+    npk_rotary rotary;
     float epsilon;
 
     const npk_tensor *embedding;
-    struct npk_layer *layers;
+    npk_block *blocks; /* [layers][blocks_per_layer] */
+    size_t blocks_per_layer;
     const float *final_norm;
     npk_linear head;
 
@@ -42,28 +44,26 @@ struct npk_net {
     uint32_t first, count; /* the batch's first position, and its length */
 
     /* Each has a row for every token of a batch. */
-    float *hidden, *normed, *change; /* the residual stream, a layer's input, and what it adds */
+    float *hidden, *normed, *change; /* the residual stream, a block's input, and what it adds */
     float *wide;                     /* holds `parts` */
     float *mixed;
     float *turns;                      /* for RoPE */
     npk_rows parts[NPK_MAX_PROJECTED]; /* the outputs of the matrices that took `normed` */
 
     float *scratch;                              /* [threads][scratch_floats] */
-    size_t scratch_floats, widest, widest_mixed; /* raised as layers open */
+    size_t scratch_floats, widest, widest_mixed; /* raised as blocks open */
 };
 
-typedef struct {
-    const char *name; /* after "model.layers.<layer>.", without ".weight"; NULL ends a list */
-    uint64_t rows;
-} npk_matrix_spec;
+/* Tensors are named as their rules are, and layer -1 holds those that occur once. An open model
+ * has all that its family requires, in the right shapes. */
 
-/* These check each shape, and take layer -1 for a name that is whole. */
-npk_status npk_linear_open(npk_net *net, int layer, const npk_matrix_spec *specs, uint64_t cols,
-                           npk_linear *linear, npk_error *err);
+/* `stems` ends with NULL. Each is the name of a matrix without ".weight". */
+npk_status npk_linear_open(npk_net *net, int layer, const char *const *stems, npk_linear *linear,
+                           npk_error *err);
 
-/* A small tensor as floats. If it is optional and missing, *values is NULL. */
-npk_status npk_net_floats(npk_net *net, int layer, const char *name, uint64_t count, bool required,
-                          const float **values, npk_error *err);
+/* A small tensor as floats. *values is NULL if the model does not have it. */
+npk_status npk_net_floats(npk_net *net, int layer, const char *name, const float **values,
+                          npk_error *err);
 
 /* Zeroed and aligned to a cache line, or NULL. Pages that are never touched cost nothing. */
 float *npk_net_allocate(npk_net *net, uint64_t rows, uint64_t cols);
@@ -74,7 +74,9 @@ static inline npk_status npk_net_parallel(npk_net *net, size_t count, npk_work_f
     return npk_parallel_for(&net->job->pool, net->job->options.threads, count, work, context, err);
 }
 
-npk_status npk_attention_open(npk_net *net, int layer, npk_mixer *mixer, npk_error *err);
-npk_status npk_delta_net_open(npk_net *net, int layer, npk_mixer *mixer, npk_error *err);
+/* Each sets all of a block but its norm. */
+npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_error *err);
+npk_status npk_delta_net_open(npk_net *net, int layer, npk_block *block, npk_error *err);
+npk_status npk_feed_forward_open(npk_net *net, int layer, npk_block *block, npk_error *err);
 
 #endif

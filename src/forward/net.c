@@ -6,46 +6,37 @@
 #include "codec/floats.h"
 #include "forward/layers.h"
 #include "model/family.h"
-#include "text/language.h"
+#include "model/rope_tensors.h"
 
 enum { CACHE_LINE = 64, MAX_CONTEXT = 1 << 24, DEFAULT_CONTEXT = 4096 };
-enum { GATE, UP }; /* in net->parts */
 
-typedef struct npk_layer {
-    const float *mixer_norm, *ffn_norm;
-    npk_mixer mixer;
-    npk_linear gate_and_up, down;
-} npk_layer;
+static bool can_run(const npk_family *family)
+{
+    return family->recipe != NULL;
+}
 
 npk_status npk_net_check(const npk_model *model, npk_error *err)
 {
-    static const char *const known[] = {"llama", "nanbeige", "qwen2", "qwen3", "qwen35"};
-    bool found = false;
-    for (size_t i = 0; i < NPK_COUNT(known); i++)
-        found |= npk_equal(model->family->name, known[i]);
-    if (!found)
+    if (!can_run(model->family))
         return npk_refuse(err,
-                          "%s is a %s model, and only llama, qwen2, qwen3 and qwen35 can be "
-                          "run; check it with 'npu-pack verify --against'",
-                          model->path, model->family->name);
-    const char *activation = npk_json_get_string(model->config, "hidden_act", "silu");
-    if (!npk_equal(activation, "silu") && !npk_equal(activation, "swish"))
-        return npk_refuse(err, "%s: hidden_act is '%s'; expected silu", model->path, activation);
+                          "%s is a %s model, and only %s can be run; check it with "
+                          "'npu-pack verify --against'",
+                          model->path, model->family->name, npk_family_list(can_run).text);
+    if (model->arch.activation != NPK_SILU)
+        return npk_refuse(err, "%s: hidden_act is '%.40s'; expected silu", model->path,
+                          model->arch.activation_name);
     return npk_notes_refuse(&model->refusals, model->path, err);
 }
 
 uint32_t npk_net_context(const npk_model *model)
 {
-    const npk_json *config = model->config;
-    int64_t context = npk_json_get_int(config, "max_position_embeddings", 0);
-    context = context > 0 ? NPK_MIN(context, MAX_CONTEXT) : DEFAULT_CONTEXT;
-
-    /* Within its window, sliding attention is the plain kind. Qwen states a window but leaves it
-     * off. */
-    int64_t window = npk_json_get_int(config, "sliding_window", 0);
-    bool slides = npk_json_get_bool(config, "use_sliding_window",
-                                    !npk_starts_with(model->family->name, "qwen"));
-    return (uint32_t)(slides && window > 0 ? NPK_MIN(window, context) : context);
+    double context =
+        model->arch.context >= 1 ? NPK_MIN(model->arch.context, MAX_CONTEXT) : DEFAULT_CONTEXT;
+    /* Within its window, sliding attention is the plain kind. */
+    for (uint32_t layer = 0; layer < model->dims.layers; layer++)
+        if (npk_layer_window(&model->arch, &model->dims, layer) != 0)
+            context = NPK_MIN(context, model->arch.window);
+    return (uint32_t)context;
 }
 
 float *npk_net_allocate(npk_net *net, uint64_t rows, uint64_t cols)
@@ -65,54 +56,34 @@ static const npk_tensor *find(const npk_net *net, int layer, const char *name)
                      : npk_model_find_in_layer(net->model, (uint32_t)layer, name);
 }
 
-static npk_status refuse_missing(const npk_net *net, int layer, const char *name, npk_error *err)
-{
-    if (layer < 0)
-        return npk_refuse(err, "%s has no tensor %s", net->model->path, name);
-    return npk_refuse(err, "%s has no tensor model.layers.%d.%s", net->model->path, layer, name);
-}
-
-static npk_status find_matrix(const npk_net *net, int layer, const char *name, uint64_t rows,
-                              uint64_t cols, const npk_tensor **matrix, npk_error *err)
-{
-    const npk_tensor *found = *matrix = find(net, layer, name);
-    if (!found)
-        return refuse_missing(net, layer, name, err);
-    if (found->rows != rows || found->cols != cols)
-        return npk_refuse(err, "%s: %s is %ux%u, but the config makes it %" PRIu64 "x%" PRIu64,
-                          net->model->path, found->name, found->rows, found->cols, rows, cols);
-    return NPK_OK;
-}
-
-npk_status npk_net_floats(npk_net *net, int layer, const char *name, uint64_t count, bool required,
-                          const float **values, npk_error *err)
+npk_status npk_net_floats(npk_net *net, int layer, const char *name, const float **values,
+                          npk_error *err)
 {
     const npk_tensor *tensor = find(net, layer, name);
     *values = NULL;
     if (!tensor)
-        return required ? refuse_missing(net, layer, name, err) : NPK_OK;
-    if ((uint64_t)tensor->rows * tensor->cols != count)
-        return npk_refuse(err, "%s: %s is %ux%u, but the config gives it %" PRIu64 " values",
-                          net->model->path, tensor->name, tensor->rows, tensor->cols, count);
-    float *floats = npk_net_allocate(net, 1, count);
+        return NPK_OK;
+    float *floats = npk_net_allocate(net, tensor->rows, tensor->cols);
     *values = floats;
     return floats ? npk_tensor_floats(tensor, &net->reader, 0, tensor->rows, floats, err)
                   : npk_no_memory(err);
 }
 
-npk_status npk_linear_open(npk_net *net, int layer, const npk_matrix_spec *specs, uint64_t cols,
-                           npk_linear *linear, npk_error *err)
+npk_status npk_linear_open(npk_net *net, int layer, const char *const *stems, npk_linear *linear,
+                           npk_error *err)
 {
     const npk_tensor *matrices[NPK_MAX_PROJECTED];
     size_t count = 0;
-    for (; specs[count].name; count++) {
+    for (; stems[count]; count++) {
         npk_name name;
-        uint64_t rows = specs[count].rows;
-        snprintf(name.text, sizeof name.text, "%s.weight", specs[count].name);
-        NPK_TRY(find_matrix(net, layer, name.text, rows, cols, &matrices[count], err));
-        snprintf(name.text, sizeof name.text, "%s.bias", specs[count].name);
-        NPK_TRY(npk_net_floats(net, layer, name.text, rows, false, &linear->biases[count], err));
+        snprintf(name.text, sizeof name.text, "%s.weight", stems[count]);
+        matrices[count] = find(net, layer, name.text);
+        if (!matrices[count])
+            return npk_refuse(err, "%s has no %s in layer %d", net->model->path, name.text, layer);
+        snprintf(name.text, sizeof name.text, "%s.bias", stems[count]);
+        NPK_TRY(npk_net_floats(net, layer, name.text, &linear->biases[count], err));
         linear->rows[count] = matrices[count]->rows;
+        linear->cols = matrices[count]->cols;
     }
     return npk_projection_open(net->projector, matrices, count, &linear->projection, err);
 }
@@ -128,38 +99,53 @@ static npk_status apply(const npk_linear *linear, const float *x, uint32_t count
     return NPK_OK;
 }
 
-static npk_status open_layer(npk_net *net, int index, npk_error *err)
+static npk_status open_block(npk_net *net, int layer, const npk_block_recipe *recipe,
+                             npk_block *block, npk_error *err)
 {
-    npk_layer *layer = &net->layers[index];
-    uint32_t hidden = net->dims->hidden, ffn = net->dims->ffn;
-    if (net->dims->layer_kinds[index] == NPK_LAYER_DELTA_NET)
-        NPK_TRY(npk_delta_net_open(net, index, &layer->mixer, err));
+    if (recipe->kind == NPK_BLOCK_FEED_FORWARD)
+        NPK_TRY(npk_feed_forward_open(net, layer, block, err));
+    else if (net->dims->layer_kinds[layer] == NPK_LAYER_DELTA_NET)
+        NPK_TRY(npk_delta_net_open(net, layer, block, err));
     else
-        NPK_TRY(npk_attention_open(net, index, &layer->mixer, err));
-    const npk_matrix_spec in[] = {{"mlp.gate_proj", ffn}, {"mlp.up_proj", ffn}, {0}};
-    const npk_matrix_spec out[] = {{"mlp.down_proj", hidden}, {0}};
-    NPK_TRY(npk_linear_open(net, index, in, hidden, &layer->gate_and_up, err));
-    NPK_TRY(npk_linear_open(net, index, out, ffn, &layer->down, err));
-    net->widest = NPK_MAX(net->widest, npk_projection_width(layer->mixer.in.projection));
-    net->widest = NPK_MAX(net->widest, npk_projection_width(layer->gate_and_up.projection));
-    net->widest_mixed = NPK_MAX(net->widest_mixed, ffn);
-    NPK_TRY(npk_net_floats(net, index, "input_layernorm.weight", hidden, true, &layer->mixer_norm,
-                           err));
-    return npk_net_floats(net, index, "post_attention_layernorm.weight", hidden, true,
-                          &layer->ffn_norm, err);
+        NPK_TRY(npk_attention_open(net, layer, block, err));
+    net->widest = NPK_MAX(net->widest, npk_projection_width(block->in.projection));
+    net->widest_mixed = NPK_MAX(net->widest_mixed, block->out.cols);
+    return npk_net_floats(net, layer, recipe->norm, &block->norm, err);
+}
+
+static npk_status open_layers(npk_net *net, npk_error *err)
+{
+    const npk_block_recipe *recipe = net->model->family->recipe;
+    while (recipe[net->blocks_per_layer].norm)
+        net->blocks_per_layer++;
+    npk_block *block = net->blocks =
+        npk_arena_alloc(net->arena, net->dims->layers * net->blocks_per_layer, sizeof *block);
+    if (!block)
+        return npk_no_memory(err);
+    for (int layer = 0; layer < (int)net->dims->layers; layer++)
+        for (size_t i = 0; i < net->blocks_per_layer; i++)
+            NPK_TRY(open_block(net, layer, &recipe[i], block++, err));
+    return NPK_OK;
 }
 
 static npk_status open_ends(npk_net *net, npk_error *err)
 {
-    uint32_t hidden = net->dims->hidden, vocab = net->dims->vocab;
-    const npk_matrix_spec head[] = {{"lm_head", vocab}, {0}};
+    static const char *const head[] = {"lm_head", NULL};
+    const npk_model *model = net->model;
+    const npk_tensor *stored = npk_model_find(model, NPK_ROPE_DIVISORS);
+    uint32_t pairs = npk_rope_pairs(&model->arch.rope, net->dims->head_dim);
+    if (stored && stored->cols != pairs)
+        return npk_refuse(err, "%s: %s has %u values, but the config gives it %u", model->path,
+                          stored->name, stored->cols, pairs);
+    net->embedding = npk_model_find(model, NPK_EMBEDDING);
+    if (!net->embedding)
+        return npk_refuse(err, "%s has no tensor " NPK_EMBEDDING, model->path);
+
     const float *divisors;
-    NPK_TRY(find_matrix(net, -1, "model.embed_tokens.weight", vocab, hidden, &net->embedding, err));
-    NPK_TRY(npk_net_floats(net, -1, "model.norm.weight", hidden, true, &net->final_norm, err));
-    NPK_TRY(npk_linear_open(net, -1, head, hidden, &net->head, err));
-    NPK_TRY(npk_net_floats(net, -1, "rope_freqs.weight", npk_rope_pairs(net->model), false,
-                           &divisors, err));
-    return npk_rope_read(&net->rope, net->model, divisors, net->arena, err);
+    NPK_TRY(npk_net_floats(net, -1, "model.norm.weight", &net->final_norm, err));
+    NPK_TRY(npk_linear_open(net, -1, head, &net->head, err));
+    NPK_TRY(npk_net_floats(net, -1, NPK_ROPE_DIVISORS, &divisors, err));
+    return npk_rotary_open(&net->rotary, model, divisors, net->arena, err);
 }
 
 static npk_status allocate_batch(npk_net *net, npk_error *err)
@@ -170,7 +156,7 @@ static npk_status allocate_batch(npk_net *net, npk_error *err)
     net->change = npk_net_allocate(net, batch, net->dims->hidden);
     net->wide = npk_net_allocate(net, batch, net->widest);
     net->mixed = npk_net_allocate(net, batch, net->widest_mixed);
-    net->turns = npk_net_allocate(net, batch, 2 * (uint64_t)net->rope.pairs);
+    net->turns = npk_net_allocate(net, batch, 2 * (uint64_t)net->rotary.pairs);
     net->scratch_floats = NPK_ROUND_UP(net->scratch_floats, CACHE_LINE);
     net->scratch = npk_net_allocate(net, (uint64_t)net->job->options.threads, net->scratch_floats);
     bool whole = net->hidden && net->normed && net->change && net->wide && net->mixed &&
@@ -189,8 +175,7 @@ npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions
 {
     NPK_TRY(npk_net_check(model, err));
     npk_net *net = *out = npk_arena_alloc(arena, 1, sizeof *net);
-    npk_layer *layers = npk_arena_alloc(arena, model->dims.layers, sizeof *layers);
-    if (!net || !layers)
+    if (!net)
         return npk_no_memory(err);
     *net = (npk_net){
         .job = job,
@@ -199,15 +184,14 @@ npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions
         .ops = npk_ops_for(job->cpu),
         .arena = arena,
         .reader = {.cpu = job->cpu, .clamp = job->options.clamp},
-        .epsilon = (float)npk_json_get_real(model->config, "rms_norm_eps", 1e-6),
-        .layers = layers,
+        .epsilon = (float)model->arch.epsilon,
+
         .positions = positions,
     };
     NPK_TRY(npk_arena_own(arena, free_reader, &net->reader, err));
     NPK_TRY(npk_projector_open(job, model, in_float, arena, &net->projector, err));
     NPK_TRY(open_ends(net, err));
-    for (uint32_t i = 0; i < model->dims.layers; i++)
-        NPK_TRY(open_layer(net, (int)i, err));
+    NPK_TRY(open_layers(net, err));
     return allocate_batch(net, err);
 }
 
@@ -239,7 +223,7 @@ npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, n
             return npk_refuse_token_id(net->model, tokens[i], net->dims->vocab, err);
         NPK_TRY(npk_tensor_floats(net->embedding, &net->reader, tokens[i], 1,
                                   net->hidden + (size_t)i * net->dims->hidden, err));
-        npk_rope_turns(&net->rope, first + i, net->turns + (size_t)i * 2 * net->rope.pairs);
+        npk_rotary_turns(&net->rotary, first + i, net->turns + (size_t)i * 2 * net->rotary.pairs);
     }
     return NPK_OK;
 }
@@ -252,39 +236,19 @@ static void normalise(npk_net *net, const float *weights, size_t first, size_t c
                            net->epsilon, width);
 }
 
-static npk_status add_output(npk_net *net, const npk_linear *linear, npk_error *err)
-{
-
-    NPK_TRY(apply(linear, net->mixed, net->count, net->change, net->parts, err));
-    for (size_t i = 0; i < (size_t)net->count * net->dims->hidden; i++)
-        net->hidden[i] += net->change[i];
-    return NPK_OK;
-}
-
-static npk_status gate_token(void *context, size_t token, int worker, npk_error *err)
-{
-    (void)worker, (void)err;
-    npk_net *net = context;
-    size_t ffn = net->dims->ffn;
-    net->ops->silu_gate(net->mixed + token * ffn, npk_row(net->parts[UP], token),
-                        npk_row(net->parts[GATE], token), ffn);
-    return NPK_OK;
-}
-
 npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err)
 {
-    const npk_layer *layer = &net->layers[index];
-    normalise(net, layer->mixer_norm, 0, net->count);
-    NPK_TRY(apply(&layer->mixer.in, net->normed, net->count, net->wide, net->parts, err));
-    NPK_TRY(layer->mixer.mix(net, layer->mixer.state, err));
-    NPK_TRY(add_output(net, &layer->mixer.out, err));
-
-    normalise(net, layer->ffn_norm, 0, net->count);
-    NPK_TRY(apply(&layer->gate_and_up, net->normed, net->count, net->wide, net->parts, err));
-    NPK_TRY(npk_net_parallel(net, net->count, gate_token, net, err));
-    NPK_TRY(add_output(net, &layer->down, err));
-    return npk_job_advance(net->job, (uint64_t)net->count * net->dims->hidden * sizeof(float), 0,
-                           err);
+    size_t values = (size_t)net->count * net->dims->hidden;
+    const npk_block *first = net->blocks + index * net->blocks_per_layer;
+    for (const npk_block *block = first; block < first + net->blocks_per_layer; block++) {
+        normalise(net, block->norm, 0, net->count);
+        NPK_TRY(apply(&block->in, net->normed, net->count, net->wide, net->parts, err));
+        NPK_TRY(block->combine(net, block->state, err));
+        NPK_TRY(apply(&block->out, net->mixed, net->count, net->change, net->parts, err));
+        for (size_t i = 0; i < values; i++)
+            net->hidden[i] += net->change[i];
+    }
+    return npk_job_advance(net->job, values * sizeof(float), 0, err);
 }
 
 uint64_t npk_net_progress(const npk_model *model, size_t tokens)

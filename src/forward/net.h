@@ -1,4 +1,4 @@
-/* The forward pass of llama, nanbeige, qwen2, qwen3 and qwen35, a batch of tokens at a time.
+/* The forward pass of the families that have a recipe, a batch of tokens at a time.
  *
  * A position's logits have the same bits whatever the batches, the threads and the CPU level. */
 #ifndef NPK_FORWARD_NET_H

@@ -1,38 +1,76 @@
 #include "model/family.h"
 
 #include <stdio.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/checked.h"
 
 const npk_family *npk_family_by_name(const char *name)
 {
-    for (const npk_family *family = npk_families; family->name; family++)
-        if (npk_equal(family->name, name))
-            return family;
+    const npk_family *const *family = npk_families;
+    while (*family && !npk_equal((*family)->name, name))
+        family++;
+    return *family;
+}
+
+const npk_model_type *npk_family_type(const npk_family *family, const char *model_type)
+{
+    for (size_t i = 0; i < NPK_COUNT(family->types); i++)
+        if (npk_equal(family->types[i].name, model_type))
+            return &family->types[i];
     return NULL;
 }
 
 const npk_family *npk_family_by_model_type(const char *model_type)
 {
-    for (const npk_family *family = npk_families; family->name; family++)
-        for (size_t i = 0; i < NPK_COUNT(family->model_types); i++)
-            if (npk_equal(family->model_types[i], model_type))
-                return family;
-    return NULL;
+    const npk_family *const *family = npk_families;
+    while (*family && !npk_family_type(*family, model_type))
+        family++;
+    return *family;
 }
 
-const npk_family *npk_family_by_architecture(const char *gguf_architecture)
+const npk_family *npk_family_by_gguf(const char *architecture, const char *basename)
 {
-    for (const npk_family *family = npk_families; family->name; family++)
-        if (npk_equal(family->gguf_architecture, gguf_architecture))
-            return family;
-    return NULL;
+    const npk_family *found = NULL;
+    for (const npk_family *const *family = npk_families; *family; family++) {
+        const char *start = (*family)->gguf.basename;
+        if (npk_equal((*family)->gguf.architecture, architecture) &&
+            (!start || strncasecmp(basename, start, strlen(start)) == 0))
+            found = *family;
+    }
+    return found;
 }
 
-void npk_family_list(npk_text *text)
+npk_family_names npk_family_list(bool (*test)(const npk_family *family))
 {
-    for (const npk_family *family = npk_families; family->name; family++)
-        npk_text_printf(text, "%s%s", family == npk_families ? "" : ", ", family->name);
+    npk_family_names names = {""};
+    for (const npk_family *const *family = npk_families; *family; family++) {
+        size_t used = strlen(names.text);
+        if (!test || test(*family))
+            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "",
+                     (*family)->name);
+    }
+    return names;
+}
+
+bool npk_family_has_checkpoints(const npk_family *family)
+{
+    return family->hf.model_type != NULL;
+}
+
+bool npk_family_has_draft(const npk_family *family)
+{
+    return npk_family_rule(family, "model.mtp.fc.weight") != NULL;
+}
+
+const npk_rule *npk_family_rule(const npk_family *family, const char *name)
+{
+    for (size_t set = 0; set < NPK_MAX_RULE_SETS && family->rules[set]; set++)
+        for (const npk_rule *rule = family->rules[set]; rule->name; rule++)
+            if (npk_equal(rule->name, name))
+                return rule;
+    return NULL;
 }
 
 npk_rules npk_family_rules(const npk_family *family)

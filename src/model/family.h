@@ -1,4 +1,5 @@
-/* Model families as tables: which tensors each has, their shapes, and how they are stored. */
+/* Model families: the tensors that each has, their names in each kind of file, and how a layer
+ * uses them. Each family is a file in families/. */
 #ifndef NPK_MODEL_FAMILY_H
 #define NPK_MODEL_FAMILY_H
 
@@ -41,7 +42,7 @@ typedef enum {
     NPK_PER_LAYER_ALL
 } npk_extent;
 
-/* What a container makes of a tensor; model/slots.c has the details. */
+/* What a container makes of a tensor; q4nx/slots.c has the details. */
 typedef enum {
     NPK_AS_VECTOR,
     NPK_AS_F32_VECTOR,
@@ -52,7 +53,7 @@ typedef enum {
     NPK_AS_MV_AND_MM,
     NPK_AS_PER_LAYER_PROJECTION,
     NPK_AS_ROUTER,
-    NPK_AS_MATRIX, /* from here on, chunks */
+    NPK_AS_MATRIX,
     NPK_AS_HEAD,
     NPK_AS_DELTA_OUT,
     NPK_AS_EXPERTS,
@@ -75,31 +76,86 @@ typedef struct npk_rule {
     npk_storage storage;
     bool optional;
     npk_reorder reorder;
+    const char *hf; /* in a checkpoint, if it is not `name`; shared as `gguf` is */
 } npk_rule;
+
+/* Whether the tensor is one that tokens are multiplied by, and so is stored in chunks. */
+static inline bool npk_rule_is_matrix(const npk_rule *rule)
+{
+    return rule->storage == NPK_AS_MATRIX || rule->storage == NPK_AS_HEAD ||
+           rule->storage == NPK_AS_DELTA_OUT || rule->storage == NPK_AS_EXPERTS ||
+           rule->storage == NPK_AS_FUSED_EXPERTS;
+}
+
+typedef enum {
+    NPK_BLOCK_MIXER, /* attention or a delta net, by the layer's kind */
+    NPK_BLOCK_FEED_FORWARD
+} npk_block_kind;
+
+/* A layer is a list of blocks, each of which adds to the residual stream. */
+typedef struct {
+    npk_block_kind kind;
+    const char *norm; /* the rule that normalises its input; NULL ends the list */
+} npk_block_recipe;
+
+typedef enum { NPK_SILU, NPK_GELU_TANH, NPK_OTHER_ACTIVATION } npk_activation;
+
+/* A config's "model_type". One with an architecture is a model class of its own; one without is
+ * another name for the family's first. */
+typedef struct {
+    const char *name, *architecture;
+} npk_model_type;
+
+struct npk_gguf_keys;
 
 enum { NPK_MAX_RULE_SETS = 7, NPK_MAX_RULES = 48 };
 
 typedef struct npk_family {
     const char *name;
-    const char *gguf_architecture;
-    const char *model_types[4];               /* the first is the one that we write */
-    const char *architecture;                 /* for the config's "architectures" */
+    npk_model_type types[4];                  /* the first is the one that a GGUF's config gets */
     const npk_rule *rules[NPK_MAX_RULE_SETS]; /* of two rules with one name, the first counts */
-    const char *flm_encodings[5], *engine_encodings[5]; /* rows of encoding.c, newest first */
-    const char *layer_prefix;                           /* in a container, if not "model.layers." */
-    const char *embedding_name;                         /* in a container, if not the usual one */
-    bool pads_ffn;         /* FastFlowLM wants the width a multiple of 512 */
-    bool scales_embedding; /* it is stored times the root of its width */
+    const npk_block_recipe *recipe;           /* NULL if we cannot run it */
+
+    npk_activation activation;
+    double local_theta;    /* the usual RoPE base of layers with a window, if they have their own */
+    bool scales_embedding; /* by the root of its width; a container stores it so */
+    bool unscaled_scores;  /* attention does not divide by the root of the head size */
+    bool window_needs_switch; /* sliding_window counts only with use_sliding_window */
+
+    struct {
+        const char *architecture;
+        const char *basename; /* how general.basename starts, if the architecture is shared */
+        void (*configure)(const struct npk_gguf_keys *keys); /* adds the family's own keys */
+        const char *(*layer_type)(const struct npk_gguf_keys *keys, size_t layer);
+    } gguf;
+
+    /* All zero if we have the family from GGUF alone. */
+    struct {
+        const char *model_type; /* of the language model without its towers */
+        const char *defaults;   /* JSON: what transformers assumes of a key that is left out */
+        bool offsets_norms;     /* a norm's multiplier is 1 + weight */
+    } hf;
+
+    const char *layer_prefix, *embedding_name; /* in a container, if not the usual ones */
 } npk_family;
 
-extern const npk_family npk_families[]; /* ends with a NULL name */
+extern const npk_family *const npk_families[];      /* ends with NULL */
+extern const npk_family *const npk_plainest_family; /* for a source that does not name its own */
 
 /* Each returns NULL if there is none. */
 const npk_family *npk_family_by_name(const char *name);
 const npk_family *npk_family_by_model_type(const char *model_type);
-const npk_family *npk_family_by_architecture(const char *gguf_architecture);
+const npk_family *npk_family_by_gguf(const char *architecture, const char *basename);
+const npk_model_type *npk_family_type(const npk_family *family, const char *model_type);
 
-void npk_family_list(npk_text *text); /* "llama, nanbeige, ..." */
+/* "llama, nanbeige, ...": the families that pass the test, or with NULL all. */
+typedef struct {
+    char text[256];
+} npk_family_names;
+
+npk_family_names npk_family_list(bool (*test)(const npk_family *family));
+bool npk_family_has_checkpoints(const npk_family *family); /* it is read and exported as those */
+bool npk_family_has_draft(const npk_family *family);
 
 /* The rules that count, ending with NULL. */
 typedef struct {
@@ -107,6 +163,7 @@ typedef struct {
 } npk_rules;
 
 npk_rules npk_family_rules(const npk_family *family);
+const npk_rule *npk_family_rule(const npk_family *family, const char *name); /* or NULL */
 
 /* `layer` is -1 outside the layers, and dims->layers for the draft block. */
 bool npk_rule_applies(const npk_rule *rule, const npk_dims *dims, int layer);

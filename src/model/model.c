@@ -11,27 +11,13 @@
 #include "source/gguf/source.h"
 #include "source/hf/source.h"
 #include "source/ryzen/source.h"
+#include "target/flm_bases.h"
 
 static const npk_model_loader loaders[NPK_INPUT_RYZEN_PACK + 1] = {
     [NPK_INPUT_GGUF] = npk_gguf_load,          [NPK_INPUT_SAFETENSORS_FILE] = npk_hf_load,
     [NPK_INPUT_HF_FOLDER] = npk_hf_load,       [NPK_INPUT_Q4NX_FILE] = npk_container_load,
     [NPK_INPUT_Q4NX_DIR] = npk_container_load, [NPK_INPUT_RYZEN_PACK] = npk_ryzen_load,
 };
-
-const char *npk_target_name(npk_target target)
-{
-    return target == NPK_TARGET_FLM ? "flm" : "1bit";
-}
-
-npk_status npk_target_parse(const char *name, npk_target *target, npk_error *err)
-{
-    if (!name)
-        return NPK_OK;
-    *target = npk_equal(name, "flm") ? NPK_TARGET_FLM : NPK_TARGET_1BIT;
-    if (npk_equal(name, npk_target_name(*target)))
-        return NPK_OK;
-    return npk_fail(err, NPK_ERR_USAGE, "the target is '%s'; expected flm or 1bit", name);
-}
 
 npk_status npk_model_set_config(npk_model *model, const npk_family *family, npk_json *config,
                                 const char *origin, npk_error *err)
@@ -181,13 +167,9 @@ npk_status npk_model_finish(npk_model *model, npk_error *err)
     NPK_TRY(match_rules(model, err));
     NPK_TRY(drop_refused(model, err));
     model->tied |= npk_json_get_bool(model->config, "tie_word_embeddings", false);
-    if (!model->container && model->ternary &&
-        npk_encoding_find(model->family, NPK_TARGET_1BIT, "t2")) {
-        model->default_target = NPK_TARGET_1BIT;
-        model->default_encoding = "t2";
-    } else if (!npk_encoding_find(model->family, NPK_TARGET_FLM, NULL)) {
-        model->default_target = NPK_TARGET_1BIT;
-    }
+    if (!model->container)
+        model->family = npk_flm_family_by_shape(model->family, &model->dims);
+    model->arch = npk_arch_read(model->config, model->family, &model->dims, &model->refusals);
     bool whole = !model->refusals.failed && npk_json_is_whole(model->config);
     return whole ? NPK_OK : npk_no_memory(err);
 }
@@ -243,4 +225,11 @@ void npk_model_close(npk_model *model)
     npk_notes_free(&model->refusals);
     npk_arena_free(&model->arena);
     free(model);
+}
+
+npk_status npk_refuse_token_id(const npk_model *model, unsigned long long id, uint32_t vocab,
+                               npk_error *err)
+{
+    return npk_refuse(err, "token id %llu is out of range: %s has ids 0 to %u", id, model->path,
+                      vocab - 1);
 }

@@ -3,14 +3,9 @@
 #define NPK_MODEL_MODEL_H
 
 #include "base/job.h"
-#include "model/dims.h"
+#include "model/arch.h"
 #include "model/tensor.h"
 #include "source/sniff.h"
-
-typedef enum { NPK_TARGET_FLM, NPK_TARGET_1BIT } npk_target;
-
-const char *npk_target_name(npk_target target);
-npk_status npk_target_parse(const char *name, npk_target *target, npk_error *err); /* NULL: as is */
 
 #define NPK_EMBEDDING "model.embed_tokens.weight"
 #define NPK_HEAD      "lm_head.weight"
@@ -27,6 +22,7 @@ typedef struct npk_model {
     const struct npk_family *family;
     npk_json *config; /* flat; true sizes, before any padding */
     npk_dims dims;
+    npk_arch arch;
 
     bool tied;        /* the head is the embedding */
     npk_list tensors; /* of npk_tensor. A tied model has a head too: a view of the embedding. */
@@ -38,8 +34,9 @@ typedef struct npk_model {
     bool ternary;                /* its layer matrices are */
     const struct npk_had1 *fold; /* the sign table of a folded model, or NULL */
     uint32_t fold_block;
-    npk_target default_target;
-    const char *default_encoding; /* under that target; NULL for the family's newest */
+    bool has_f32_scales; /* its codes come with scales that bf16 would round */
+    const struct npk_encoding
+        *encoding; /* of a container: its manifest's, the one asked for, or a guess */
 
     const npk_input *input;                    /* what `path` turned out to be */
     const struct npk_model *source;            /* as given to npk_model_open_against */
@@ -89,5 +86,9 @@ npk_status npk_model_add(npk_model *model, const char *name, const npk_store *st
 
 /* Gives a model without a head a view of its embedding, unless the config says it is untied. */
 npk_status npk_model_tie_head(npk_model *model, npk_error *err);
+
+/* Always fails. `vocab` counts the ids that may be used. */
+npk_status npk_refuse_token_id(const npk_model *model, unsigned long long id, uint32_t vocab,
+                               npk_error *err);
 
 #endif

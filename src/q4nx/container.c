@@ -20,13 +20,6 @@ npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safe
     return described ? npk_manifest_load(arena, input->dir.text, manifest, err) : NPK_OK;
 }
 
-uint64_t npk_chunk_width(const npk_safetensors_entry *entry)
-{
-    bool tiled = entry && entry->rank >= 2 &&
-                 (npk_equal(entry->dtype, "I8") || npk_equal(entry->dtype, "U8"));
-    return tiled ? entry->shape[entry->rank - 1] : 0;
-}
-
 const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry)
 {
     for (const npk_chunk_kind *kind = npk_chunk_kinds; kind < npk_chunk_kinds + NPK_CHUNK_KINDS;
@@ -66,13 +59,9 @@ static npk_status find_family(const npk_model *model, const npk_container *conta
         *family = model->source->family;
     if (*family)
         return NPK_OK;
-    npk_text known = {0};
-    npk_family_list(&known);
-    npk_status status = npk_refuse(
-        err, "%s: the model type '%s' is not supported; we know %s", origin,
-        container->manifest ? container->manifest->family : model_type, npk_text_get(&known));
-    npk_text_free(&known);
-    return status;
+    return npk_refuse(err, "%s: the model type '%s' is not supported; we know %s", origin,
+                      container->manifest ? container->manifest->family : model_type,
+                      npk_family_list(NULL).text);
 }
 
 static npk_json *copy_members(const npk_json *from)

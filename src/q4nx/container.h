@@ -12,7 +12,6 @@ typedef struct npk_container {
     const npk_safetensors *header;
     npk_file *file;               /* for npk_file_map */
     const npk_manifest *manifest; /* NULL for anyone else's */
-    const npk_encoding *encoding; /* the manifest's, the options', or else the best guess */
     bool has_config;              /* or else the geometry is the source's */
     npk_list slots;               /* of npk_slot, each with its entry's file and offset */
 } npk_container;
@@ -23,9 +22,7 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err);
 npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
                               npk_manifest **manifest, npk_error *err);
 
-/* By an entry's dtype and shape alone: its chunks' width or 0, and the commonest kind of that
- * width or NULL. */
-uint64_t npk_chunk_width(const npk_safetensors_entry *entry);
+/* The commonest kind of chunk with an entry's dtype and width, or NULL. */
 const npk_chunk_kind *npk_usual_kind(const npk_safetensors_entry *entry);
 
 /* Whether an entry has a sibling of scales, so that its bytes are a table's codes and no chunks. */

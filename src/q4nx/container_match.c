@@ -76,7 +76,7 @@ static npk_table_form table_form(const matcher *m, const char *name)
 /* Converters have mixed the forms of tables and gates, so those are taken from the header. */
 static npk_encoding encoding_for(const matcher *m, const npk_tensor *shell)
 {
-    npk_encoding encoding = *m->container->encoding;
+    npk_encoding encoding = *m->model->encoding;
     const npk_safetensors_entry *entry = find_entry(m, shell->name, "");
     encoding.keeps_draft = true;
     if (shell->rule->storage == NPK_AS_EMBEDDING && entry)
@@ -98,7 +98,7 @@ static bool same_shape(const npk_slot *slot, const npk_safetensors_entry *entry)
     const npk_safetensors_entry *ours = &slot->entry;
     if (!npk_equal(ours->dtype, entry->dtype) || ours->size != entry->size)
         return false;
-    if (slot->form <= NPK_FORM_CHUNKS && ours->rank <= 3 && entry->rank <= 3)
+    if (npk_slot_is_tiled(slot) && ours->rank <= 3 && entry->rank <= 3)
         return npk_chunk_width(entry) == npk_chunk_width(ours) &&
                (entry->rank == 2 || entry->shape[0] == slot->band_count);
     return ours->rank == entry->rank &&
@@ -125,9 +125,8 @@ static bool fits_as(npk_slot *slot, const npk_chunk_kind *kind, const npk_safete
 static bool fit_tiles(const npk_encoding *encoding, npk_slot *slot,
                       const npk_safetensors_entry *entry)
 {
-    bool by_columns = encoding->target == NPK_TARGET_FLM && encoding->matrix == NPK_CHUNK_Q4_K;
-    const npk_chunk_id likely[] = {encoding->matrix, encoding->gates,
-                                   by_columns ? NPK_CHUNK_Q4_1_COL : NPK_CHUNK_Q4_1};
+
+    const npk_chunk_id likely[] = {encoding->matrix, encoding->gates, encoding->other_q4_1};
     if (fits_as(slot, slot->kind, entry) || fits_as(slot, NULL, entry))
         return true;
     for (size_t i = 0; i < NPK_COUNT(likely) + NPK_CHUNK_KINDS; i++)
@@ -140,7 +139,7 @@ static bool fit_tiles(const npk_encoding *encoding, npk_slot *slot,
 
 static bool fit(const npk_encoding *encoding, npk_slot *slot, const npk_safetensors_entry *entry)
 {
-    if (slot->form <= NPK_FORM_CHUNKS)
+    if (npk_slot_is_tiled(slot))
         return fit_tiles(encoding, slot, entry);
     bool padded_table = slot->form == NPK_FORM_ROWS && slot->parts[0]->rule->rows == NPK_VOCAB &&
                         entry->rank == 2 &&
@@ -163,7 +162,7 @@ static void describe(npk_text *text, const npk_safetensors_entry *entry)
 static void refuse_shape(const matcher *m, const npk_slot *slot, const npk_safetensors_entry *entry)
 {
     npk_notes *refusals = &m->model->refusals;
-    if (slot->form <= NPK_FORM_CHUNKS && npk_refuse_unknown_width(entry, refusals))
+    if (npk_slot_is_tiled(slot) && npk_refuse_unknown_width(entry, refusals))
         return;
     npk_text found = {0}, implied = {0};
     describe(&found, entry);
@@ -249,30 +248,15 @@ static int score(const matcher *m, const npk_encoding *encoding)
     return points;
 }
 
-/* Only the engine's containers have metadata, t2 or q4_1f. */
-static npk_target likely_target(const matcher *m)
-{
-    const npk_safetensors *header = m->container->header;
-    bool engine = npk_json_get(header->metadata, "layout") ||
-                  npk_equal(npk_json_get_string(header->metadata, "format", NULL), "q4nx") ||
-                  !npk_encoding_find(m->model->family, NPK_TARGET_FLM, NULL);
-    for (size_t i = 0; i < header->entries.count; i++) {
-        uint64_t width = npk_chunk_width(header->entries.items[i]);
-        engine |= m->model->family->engine_encodings[0] && !m->model->dims.per_layer_input &&
-                  (width == NPK_T2_TILE_BYTES || width == npk_chunk_kinds[NPK_CHUNK_Q4_1F].width);
-    }
-    return engine ? NPK_TARGET_1BIT : NPK_TARGET_FLM;
-}
-
 static npk_status take_manifests_encoding(matcher *m, npk_job *job, npk_error *err)
 {
-    const npk_model *model = m->model;
+    npk_model *model = m->model;
     const npk_manifest *manifest = m->container->manifest;
     const npk_options *asked = &job->options;
-    npk_target target = NPK_TARGET_FLM;
-    if (npk_target_parse(manifest->target, &target, NULL) != NPK_OK ||
-        npk_encoding_choose(model->family, target, manifest->encoding, &m->container->encoding,
-                            NULL) != NPK_OK)
+    const npk_target *target = NULL;
+    if (npk_target_parse(manifest->target, &target, NULL) == NPK_OK && target)
+        model->encoding = npk_encoding_find(model->family, target, manifest->encoding);
+    if (!model->encoding)
         return npk_refuse(err,
                           "%s: the manifest names the encoding '%s' for '%s', which this "
                           "release does not know",
@@ -286,25 +270,23 @@ static npk_status take_manifests_encoding(matcher *m, npk_job *job, npk_error *e
 
 static npk_status choose_encoding(matcher *m, npk_job *job, npk_error *err)
 {
-    const npk_model *model = m->model;
-    const npk_encoding **best = &m->container->encoding;
+    npk_model *model = m->model;
+    const npk_encoding **best = &model->encoding;
     if (m->container->manifest)
         return take_manifests_encoding(m, job, err);
-    npk_target target = likely_target(m);
+    const npk_target *target = npk_likely_target(model, m->container->header);
     NPK_TRY(npk_target_parse(job->options.target, &target, err));
-    const char *first_guess = job->options.encoding;
-    if (!first_guess && target == NPK_TARGET_FLM)
-        first_guess = npk_encoding_implied(model->config);
-    NPK_TRY(npk_encoding_choose(model->family, target, first_guess, best, err));
+    NPK_TRY(npk_encoding_choose(model, target, job->options.encoding, NULL, best, err));
     if (job->options.encoding)
         return NPK_OK;
-    for (const char *const *name = npk_encoding_names(model->family, target); *name; name++) {
+    for (const char *const *name = npk_target_support(target, model->family->name)->encodings;
+         *name; name++) {
         const npk_encoding *candidate = npk_encoding_find(model->family, target, *name);
         if (score(m, candidate) > score(m, *best))
             *best = candidate;
     }
     npk_notice(job, "%s has no manifest; assuming --target %s --encoding %s", model->name,
-               npk_target_name(target), (*best)->name);
+               target->name, (*best)->name);
     return NPK_OK;
 }
 
@@ -313,7 +295,7 @@ static npk_status tie_embedding(npk_model *model, npk_error *err)
 {
     const npk_tensor *head = npk_model_find(model, NPK_HEAD);
     if (!head || npk_model_find(model, NPK_EMBEDDING) || !model->tied ||
-        model->container->encoding->embedding != NPK_TABLE_UNLESS_TIED)
+        model->encoding->embedding != NPK_TABLE_UNLESS_TIED)
         return NPK_OK;
     return npk_model_add(model, NPK_EMBEDDING, head->store, NULL, err);
 }
@@ -324,12 +306,11 @@ npk_status npk_container_match(npk_model *model, npk_container *container, npk_j
     matcher m = {.model = model, .container = container};
     NPK_TRY(add_shells(&m, err));
     NPK_TRY(choose_encoding(&m, job, err));
-    model->default_target = container->encoding->target;
-    model->default_encoding = container->encoding->read_only ? NULL : container->encoding->name;
+
     model->tied = npk_json_get_bool(model->config, "tie_word_embeddings", false);
     m.context = (npk_slot_context){
         .model = model,
-        .stored_ffn = stored_ffn ? stored_ffn : npk_stored_ffn(model, model->default_target),
+        .stored_ffn = stored_ffn ? stored_ffn : npk_stored_ffn(model, model->encoding->target),
         .tensors = &m.shells_by_name,
         .arena = &model->arena,
     };

@@ -1,6 +1,7 @@
 /* Reads a container's entries back as rows. */
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/half.h"
 #include "codec/floats.h"
 #include "codec/t2.h"
@@ -126,7 +127,7 @@ static const npk_store_ops ops_by_form[] = {
 
 npk_slot_store npk_slot_store_of(const npk_slot *slot, uint32_t part)
 {
-    bool tiled = slot->form <= NPK_FORM_CHUNKS;
+    bool tiled = npk_slot_is_tiled(slot);
     npk_store store = {
         .ops = &ops_by_form[slot->form],
         .path = npk_file_path(slot->entry.file),
@@ -150,7 +151,7 @@ npk_tensor npk_slot_view(const npk_slot_store *store)
 
 const npk_slot *npk_container_slot(const npk_tensor *tensor)
 {
-    for (size_t form = 0; form <= NPK_FORM_ROUTER; form++)
+    for (size_t form = 0; form < NPK_COUNT(ops_by_form); form++)
         if (tensor->store->ops == &ops_by_form[form])
             return ((const npk_slot_store *)tensor->store)->slot;
     return NULL;

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "q4nx/container.h"
+#include "target/onebit_images.h"
 
 #define LAYOUT_KEY  "q4nx_weight_layout"
 #define VERSION_KEY "q4nx_weight_layout_version"
@@ -21,7 +22,7 @@ static npk_status declared_layout(const npk_json *config, const npk_layout **lay
     int64_t version = stated ? npk_json_as_int(stated, -1) : ASSUMED_VERSION;
     bool known = false;
     for (*layout = npk_layouts; *layout < npk_layouts + NPK_LAYOUTS; ++*layout) {
-        bool named = npk_equal((*layout)->config_name, name);
+        bool named = npk_equal(npk_engine(*layout)->config_name, name);
         if (named && (*layout)->version == version)
             return NPK_OK;
         known |= named;
@@ -51,7 +52,7 @@ npk_status npk_images_locate(const char *dir, const npk_json *config, npk_images
     if (!place->layout)
         return NPK_OK;
     const char *recorded = place->recorded =
-        npk_json_get_string(config, place->layout->dir_key, "");
+        npk_json_get_string(config, npk_engine(place->layout)->dir_key, "");
     NPK_TRY(npk_path_join(&place->dir, dir, place->layout->name, err));
     if (npk_os_kind(place->dir.text) != NPK_DIRECTORY && recorded[0])
         NPK_TRY(npk_path_from(&place->dir, dir, recorded, err));
@@ -77,11 +78,11 @@ npk_status npk_images_check_path(const char *path, npk_error *err)
 void npk_images_configure(npk_json *config, const npk_layout *layout, const char *path)
 {
     for (size_t i = 0; i < NPK_LAYOUTS; i++)
-        if (!npk_equal(npk_layouts[i].dir_key, layout->dir_key))
-            npk_json_remove(config, npk_layouts[i].dir_key);
-    npk_json_put_string(config, LAYOUT_KEY, layout->config_name);
+        if (!npk_equal(npk_engine(&npk_layouts[i])->dir_key, npk_engine(layout)->dir_key))
+            npk_json_remove(config, npk_engine(&npk_layouts[i])->dir_key);
+    npk_json_put_string(config, LAYOUT_KEY, npk_engine(layout)->config_name);
     npk_json_put_int(config, VERSION_KEY, layout->version);
-    npk_json_put_string(config, layout->dir_key, path);
+    npk_json_put_string(config, npk_engine(layout)->dir_key, path);
 }
 
 typedef struct {
@@ -97,7 +98,7 @@ typedef struct {
 static const npk_layout *layout_by_suffix(const char *name)
 {
     for (size_t i = 0; i < NPK_LAYOUTS; i++)
-        if (npk_ends_with(name, npk_layouts[i].kernel_suffix))
+        if (npk_ends_with(name, npk_engine(&npk_layouts[i])->kernel_suffix))
             return &npk_layouts[i];
     return NULL;
 }
@@ -129,8 +130,8 @@ static const npk_layout *earlier_t2s(const kernel_check *c)
 
 static void check_sealed(kernel_check *c)
 {
-    for (size_t i = 0; i < NPK_COUNT(c->layout->sealed_keys); i++) {
-        const char *key = c->layout->sealed_keys[i];
+    for (size_t i = 0; i < NPK_COUNT(npk_engine(c->layout)->sealed_keys); i++) {
+        const char *key = npk_engine(c->layout)->sealed_keys[i];
         const char *path = npk_json_get_string(c->config, key, "");
         if (!path[0])
             continue;
@@ -164,11 +165,11 @@ static npk_status check_plan(kernel_check *c, npk_error *err)
         return npk_fail(err, status, "%s", why.message);
 
     const char *tag = npk_json_get_string(npk_json_get(plan, "kernels"), "tag", NULL);
-    if (tag && !npk_equal(tag, c->layout->kernel_tag))
+    if (tag && !npk_equal(tag, npk_engine(c->layout)->kernel_tag))
         npk_notes_add(c->problems, "plan.json",
                       "kernels.tag is '%s'; %s images (version %d) need '%s'. Remove plan.json or "
                       "have the engine make it anew, or choose the layout of its kernels",
-                      tag, c->layout->name, c->layout->version, c->layout->kernel_tag);
+                      tag, c->layout->name, c->layout->version, npk_engine(c->layout)->kernel_tag);
     const char *sealed = npk_json_get_string(npk_json_get(plan, "decode"), "sealed_elf", "");
     const npk_layout *meant = layout_of_sealed(sealed);
     if (meant && meant != c->layout)
@@ -178,15 +179,15 @@ static npk_status check_plan(kernel_check *c, npk_error *err)
     return NPK_OK;
 }
 
-/* Whether the kernel `name`, which is for `other`, has a twin for our layout. */
-static bool has_twin(const kernel_check *c, const char *name, const npk_layout *other)
+/* Whether the kernel `name`, which is for `other`, has a counterpart for our layout. */
+static bool has_counterpart(const kernel_check *c, const char *name, const npk_layout *other)
 {
-    int length = (int)(strlen(name) - strlen(other->kernel_suffix));
-    npk_path twin;
+    int length = (int)(strlen(name) - strlen(npk_engine(other)->kernel_suffix));
+    npk_path counterpart;
     for (size_t i = 0; i < NPK_COUNT(kernel_folders); i++)
-        if (npk_path_printf(&twin, NULL, "%s/%.*s%s", kernel_folders[i], length, name,
-                            c->layout->kernel_suffix) == NPK_OK &&
-            npk_dir_has(c->dir, twin.text))
+        if (npk_path_printf(&counterpart, NULL, "%s/%.*s%s", kernel_folders[i], length, name,
+                            npk_engine(c->layout)->kernel_suffix) == NPK_OK &&
+            npk_dir_has(c->dir, counterpart.text))
             return true;
     return false;
 }
@@ -206,12 +207,13 @@ static npk_status check_folder(kernel_check *c, const char *folder, npk_error *e
         if (!meant)
             continue;
         c->found |= meant == c->layout;
-        if (meant != c->layout && !has_twin(c, name, meant))
-            npk_notes_add(c->problems, folder,
-                          "%s is a kernel for %s images (version %d), and has no twin ending in %s "
-                          "for %s; add that, or stream with --layout %s",
-                          name, meant->name, meant->version, c->layout->kernel_suffix,
-                          c->layout->name, meant->name);
+        if (meant != c->layout && !has_counterpart(c, name, meant))
+            npk_notes_add(
+                c->problems, folder,
+                "%s is a kernel for %s images (version %d), and has no counterpart ending in %s "
+                "for %s; add that, or stream with --layout %s",
+                name, meant->name, meant->version, npk_engine(c->layout)->kernel_suffix,
+                c->layout->name, meant->name);
     }
     return NPK_OK;
 }
@@ -233,11 +235,12 @@ npk_status npk_images_check_kernels(const char *dir, const npk_json *config,
 void npk_images_note_idle_keys(npk_job *job, const npk_json *config, const npk_layout *layout)
 {
     const npk_layout *other = &npk_layouts[layout->id == NPK_PB16I ? NPK_T2S2 : NPK_PB16I];
-    for (size_t i = 0; i < NPK_COUNT(other->sealed_keys); i++)
-        if (npk_json_get_string(config, other->sealed_keys[i], "")[0] &&
-            !npk_json_get_string(config, layout->sealed_keys[i], "")[0])
+    for (size_t i = 0; i < NPK_COUNT(npk_engine(other)->sealed_keys); i++)
+        if (npk_json_get_string(config, npk_engine(other)->sealed_keys[i], "")[0] &&
+            !npk_json_get_string(config, npk_engine(layout)->sealed_keys[i], "")[0])
             npk_notice(job,
                        "config.json has %s, which the engine ignores with %s images; their sealed "
                        "kernel belongs under %s",
-                       other->sealed_keys[i], layout->name, layout->sealed_keys[i]);
+                       npk_engine(other)->sealed_keys[i], layout->name,
+                       npk_engine(layout)->sealed_keys[i]);
 }

@@ -9,21 +9,10 @@
 #include "codec/t2.h"
 
 enum {
-    FFN_MULTIPLE = 512,
+
     MAX_TRANSPOSED = 1 << 22, /* weights; a transpose is made in one piece */
     FUSED_BAND_ROWS = 128,
 };
-
-uint32_t npk_padded_ffn(uint32_t ffn)
-{
-    return NPK_ROUND_UP(ffn, FFN_MULTIPLE);
-}
-
-uint32_t npk_stored_ffn(const npk_model *model, npk_target target)
-{
-    bool padded = target == NPK_TARGET_FLM && model->family->pads_ffn;
-    return padded ? npk_padded_ffn(model->dims.ffn) : model->dims.ffn;
-}
 
 npk_name npk_stored_name(const npk_family *family, const char *name)
 {
@@ -233,7 +222,7 @@ static npk_status add_chunks(const builder *b, npk_chunk_id id)
     if (storage == NPK_AS_EXPERTS)
         NPK_TRY(need_multiple(b, slot.rows / b->context->model->dims.experts, NPK_BAND_ROWS,
                               "rows for each expert"));
-    if (b->context->encoding.ternary && storage >= NPK_AS_MATRIX)
+    if (b->context->encoding.ternary && npk_rule_is_matrix(b->tensor->rule))
         kind = ternary_container_kind(b, kind);
     if (slot.rank == 4) {
         slot.group = storage == NPK_AS_HEAD ? 2 : 4;

@@ -4,7 +4,7 @@
 #define NPK_Q4NX_SLOTS_H
 
 #include "format/safetensors.h"
-#include "target/encoding.h"
+#include "target/target.h"
 
 /* Every form is a run of equal bands of rows. With r the row in its band, and k the column: */
 typedef enum {
@@ -13,7 +13,7 @@ typedef enum {
     NPK_FORM_INT8,
     NPK_FORM_INT8_SCALES,
     NPK_FORM_F32,
-    NPK_FORM_ROWS,    /* from here on bf16; at r * stored_cols + k */
+    NPK_FORM_ROWS,    /* bf16, as are the next three; at r * stored_cols + k */
     NPK_FORM_COLUMNS, /* k * band_rows + r: a transpose, whole or of 32 rows */
     NPK_FORM_BLOCKS,  /* blocks of 64 rows by 256 columns, each by rows */
     NPK_FORM_ROUTER   /* blocks of 16 rows by 64 columns, each by columns, two deep */
@@ -43,6 +43,21 @@ typedef struct npk_slot {
     size_t band_bytes; /* the last band of unpadded rows may be shorter */
 } npk_slot;
 
+static inline bool npk_slot_is_tiled(const npk_slot *slot)
+{
+    return slot->form == NPK_FORM_T2 || slot->form == NPK_FORM_CHUNKS;
+}
+
+static inline bool npk_slot_is_int8(const npk_slot *slot)
+{
+    return slot->form == NPK_FORM_INT8 || slot->form == NPK_FORM_INT8_SCALES;
+}
+
+static inline bool npk_slot_is_bf16(const npk_slot *slot)
+{
+    return !npk_slot_is_tiled(slot) && !npk_slot_is_int8(slot) && slot->form != NPK_FORM_F32;
+}
+
 /* What decides the slots, beside the tensors. */
 typedef struct {
     const npk_model *model;
@@ -51,10 +66,6 @@ typedef struct {
     const npk_index *tensors; /* by name: where a fused slot finds its other parts */
     npk_arena *arena;
 } npk_slot_context;
-
-/* A feed-forward width as FastFlowLM pads it, and the width that the target wants. */
-uint32_t npk_padded_ffn(uint32_t ffn);
-uint32_t npk_stored_ffn(const npk_model *model, npk_target target);
 
 /* The tensor's name as the family's containers spell it. */
 npk_name npk_stored_name(const npk_family *family, const char *name);

@@ -57,7 +57,7 @@ npk_status npk_list_checkpoint(npk_listing *listing, npk_arena *arena, const npk
 
 static void apply_slot(npk_listed *item, const npk_slot *slot)
 {
-    item->is_chunked = slot->form == NPK_FORM_T2 || slot->form == NPK_FORM_CHUNKS;
+    item->is_chunked = npk_slot_is_tiled(slot);
     if (item->is_chunked)
         item->kind = npk_slot_kind_name(slot);
     if (slot->form == NPK_FORM_INT8_SCALES || item->stored.rank < 2)

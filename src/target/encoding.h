@@ -3,8 +3,6 @@
 #define NPK_TARGET_ENCODING_H
 
 #include "codec/chunks.h"
-#include "model/family.h"
-#include "model/model.h"
 
 typedef enum {
     NPK_TABLE_PLAIN,
@@ -16,12 +14,13 @@ typedef enum {
 /* A gated delta net's alpha and beta. */
 typedef enum { NPK_GATES_CHUNKS, NPK_GATES_CHUNKS_AND_PLAIN, NPK_GATES_TRANSPOSED } npk_gates_form;
 
-typedef struct {
+typedef struct npk_encoding {
     const char *name;
-    npk_target target;
+    const struct npk_target *target;
     const char *only_for; /* a family, or NULL */
     uint32_t rank;        /* of a chunked shape: 2 or 3, or 4 for bands of tile rows */
     npk_chunk_id matrix, experts, delta_out, head, gates;
+    npk_chunk_id other_q4_1; /* the order of any Q4_1 chunks that other converters mix in */
     npk_table_form embedding;
     npk_gates_form gates_form;
     bool ternary;     /* ternary matrices are t2, and the kinds above serve the rest */
@@ -29,18 +28,12 @@ typedef struct {
     bool read_only;
 } npk_encoding;
 
-/* The names that a family has for a target, newest first, then NULL. */
-const char *const *npk_encoding_names(const npk_family *family, npk_target target);
-
-/* FastFlowLM's encoding for a model type that departs from its family's newest, or NULL. */
-const char *npk_encoding_implied(const npk_json *config);
-
-/* With a NULL name, the newest. NULL if the family has no such encoding. */
-const npk_encoding *npk_encoding_find(const npk_family *family, npk_target target,
-                                      const char *name);
-
-/* The same, with an error that lists the choices. */
-npk_status npk_encoding_choose(const npk_family *family, npk_target target, const char *name,
-                               const npk_encoding **encoding, npk_error *err);
+/* For the targets' tables. */
+#define NPK_KINDS(matrices, of_experts, of_delta_out, of_head, of_gates)                           \
+    .matrix = NPK_CHUNK_##matrices, .experts = NPK_CHUNK_##of_experts,                             \
+    .delta_out = NPK_CHUNK_##of_delta_out, .head = NPK_CHUNK_##of_head,                            \
+    .gates = NPK_CHUNK_##of_gates
+#define NPK_ALL(kind, of_gates) NPK_KINDS(kind, kind, kind, kind, of_gates)
+#define NPK_Q4_K_KINDS          NPK_KINDS(Q4_K, Q4_K, Q4_K, Q8_COL, Q8_COL)
 
 #endif

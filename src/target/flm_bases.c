@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "q4nx/slots.h"
+#include "target/target.h"
 
 /* Where a release's own minimum is unknown, the newest release that we know of stands in. */
 #define NEWEST_VERSION "1.0.11"
@@ -77,7 +77,7 @@ static const npk_flm_base bases[] = {
 /* Returns how far apart the two are, as a sum of logarithms of ratios. */
 static double compare(npk_flm_match *match, const uint32_t *geometry)
 {
-    bool padded = npk_family_by_name(match->base->family)->pads_ffn;
+    bool padded = npk_target_support(&npk_flm, match->base->family)->pads_ffn;
     double distance = 0;
     for (size_t i = 0; i < NPK_FLM_FIELDS; i++) {
         uint32_t found = geometry[i], expected = match->base->geometry[i];
@@ -107,6 +107,15 @@ npk_flm_match npk_flm_find_base(const char *family, const npk_dims *dims)
         }
     }
     return best;
+}
+
+const npk_family *npk_flm_family_by_shape(const npk_family *family, const npk_dims *dims)
+{
+    for (const npk_family *const *other = npk_families; *other; other++)
+        if (npk_equal((*other)->gguf.architecture, family->gguf.architecture) &&
+            npk_flm_find_base((*other)->name, dims).matches)
+            return *other;
+    return family;
 }
 
 static npk_json *summarise(const npk_flm_match *match)

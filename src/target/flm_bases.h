@@ -3,7 +3,7 @@
 #ifndef NPK_TARGET_FLM_BASES_H
 #define NPK_TARGET_FLM_BASES_H
 
-#include "model/dims.h"
+#include "model/family.h"
 
 enum { NPK_FLM_FIELDS = 10, NPK_FLM_ADDRESSES = 5 };
 
@@ -29,6 +29,10 @@ typedef struct {
 } npk_flm_match;
 
 npk_flm_match npk_flm_find_base(const char *family, const npk_dims *dims);
+
+/* Of the families that a source cannot tell from `family`, the one with a base of this shape; or
+ * else `family`. */
+const npk_family *npk_flm_family_by_shape(const npk_family *family, const npk_dims *dims);
 
 /* {"matches", "tag", "encoding", "differences": [{"field", "found", "expected"}], "summary"}.
  * The summary is a sentence to print; the tag is null if there is no base. */

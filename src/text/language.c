@@ -99,13 +99,6 @@ void npk_language_close(npk_language *language)
     language->tokenizer = NULL;
 }
 
-npk_status npk_refuse_token_id(const npk_model *model, unsigned long long id, uint32_t vocab,
-                               npk_error *err)
-{
-    return npk_refuse(err, "token id %llu is out of range: %s has ids 0 to %u", id, model->path,
-                      vocab - 1);
-}
-
 static npk_status parse_ids(const npk_model *model, const char *list, npk_tokens *tokens,
                             npk_error *err)
 {

@@ -32,8 +32,4 @@ npk_status npk_language_encode(const npk_language *language, const npk_passage *
 
 bool npk_language_stops_at(const npk_language *language, uint32_t id);
 
-/* Always fails. `vocab` counts the ids that may be used. */
-npk_status npk_refuse_token_id(const npk_model *model, unsigned long long id, uint32_t vocab,
-                               npk_error *err);
-
 #endif

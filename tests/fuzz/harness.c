@@ -88,9 +88,10 @@ static void plan_import(npk_job *job, npk_model *model)
     npk_tokenizer_files *files;
     fuzz_accepted(
         npk_tokenizer_files_plan(job, model, &model->arena, &model->refusals, &files, &err), &err);
-    const npk_encoding *encoding =
-        npk_encoding_find(model->family, model->default_target, model->default_encoding);
-    if (!encoding)
+    const npk_encoding *encoding;
+    if (!fuzz_accepted(
+            npk_encoding_choose(model, npk_default_target(model), NULL, NULL, &encoding, &err),
+            &err))
         return;
     npk_plan plan;
     fuzz_accepted(npk_plan_make(&plan, job, model, encoding, &err), &err);

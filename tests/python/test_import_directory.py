@@ -121,13 +121,6 @@ def test_a_sealed_kernel_keeps_its_version_through_an_import(tmp_path):
     assert (out / "all.elf").read_text() == "kernel"
 
 
-def test_rope_scaling_that_the_source_lacks_gets_a_notice(tmp_path):
-    source, packed = pack(tmp_path, Spec("qwen3"))
-    scaling = {"rope_type": "linear", "factor": 4}
-    edit_json(packed / "config.json", lambda config: config.update(rope_scaling=scaling))
-    assert "rope_scaling" in report("verify", packed, "--against", source)["notices"][0]
-
-
 @pytest.mark.parametrize(("encoding", "version"), [("q4_k", "1.0.3"), ("q4_1", "0.9.45")])
 def test_flm_version_is_one_that_reads_the_encoding(tmp_path, encoding, version):
     _, packed = pack(tmp_path, Spec("qwen35"), "--encoding", encoding)

@@ -1,6 +1,8 @@
 """The plan for each published FastFlowLM model's geometry has that file's length."""
 
 import json
+import math
+import struct
 from dataclasses import replace
 
 import pytest
@@ -67,3 +69,41 @@ def test_the_prediction_block_is_kept_or_dropped(vectors, tmp_path, encoding, dr
     plan = report("import", source, "--dry-run", "--encoding", encoding)
     assert len(plan["dropped"]) == dropped
     assert any("64 layers remain" in notice for notice in plan["notices"]) == bool(dropped)
+
+
+def test_nanbeige_has_one_layout_from_either_source(tmp_path):
+    hidden, ffn, layers, heads, kv_heads, vocab = 2560, 10496, 32, 20, 4, 166144
+    geometry = Geometry("nanbeige", hidden, ffn, layers, heads, kv_heads, 128, vocab)
+    gguf = Layout(geometry).write_hollow(tmp_path / "model.gguf")
+    from_gguf = report("import", gguf, "--dry-run")
+
+    shapes = {"model.embed_tokens": [vocab, hidden], "lm_head": [vocab, hidden]}
+    shapes["model.norm"] = [hidden]
+    in_a_layer = {
+        **{f"{norm}_layernorm": [hidden] for norm in ("input", "post_attention")},
+        **{f"self_attn.{part}_proj": [hidden, hidden] for part in "qo"},
+        **{f"self_attn.{part}_proj": [kv_heads * 128, hidden] for part in "kv"},
+        **{f"mlp.{part}_proj": [ffn, hidden] for part in ("gate", "up")},
+        "mlp.down_proj": [hidden, ffn],
+    }
+    shapes |= {f"model.layers.{i}.{k}": v for i in range(layers) for k, v in in_a_layer.items()}
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * math.prod(shape)
+        header[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    folder = tmp_path / "folder"
+    folder.mkdir()
+    with (folder / "model.safetensors").open("wb") as file:
+        text = json.dumps(header).encode()
+        file.truncate(file.write(struct.pack("<Q", len(text)) + text) + end)
+    config = {"model_type": "llama", "hidden_size": hidden, "intermediate_size": ffn}
+    config |= {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "vocab_size": vocab}
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": layers}))
+    from_folder = report("import", folder, "--dry-run")
+
+    def layout(plan):
+        return [(step["name"], step["shape"], step["offset"]) for step in plan["plan"]]
+
+    assert from_folder["flm_base"]["tag"] == "nanbeige4.1:3b"
+    assert from_folder["flm_base"]["matches"]
+    assert layout(from_folder) == layout(from_gguf)

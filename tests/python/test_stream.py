@@ -213,7 +213,7 @@ def test_an_image_never_meets_a_kernel_of_another_version(model, add_v1, subject
 
 def test_kernels_of_both_versions_may_lie_together(model, source):
     add_kernel(model)
-    assert "no twin" in refusal("import", source, "-o", model, "--force", "--stream", "t2s2")
+    assert "no counterpart" in refusal("import", source, "-o", model, "--force", "--stream", "t2s2")
     add_kernel(model, "_t2s2_m16.elf")
     assert report("stream", model)["kernels"]["found"]
 

@@ -123,13 +123,14 @@ static void every_encoding_gives_each_weight_one_place(void **state)
 {
     (void)state;
     uint64_t seed = 0;
-    for (const npk_family *family = npk_families; family->name; family++) {
-        for (npk_target target = NPK_TARGET_FLM; target <= NPK_TARGET_1BIT; target++) {
-            for (const char *const *name = npk_encoding_names(family, target); *name; name++) {
-                const npk_encoding *encoding = npk_encoding_find(family, target, *name);
+    for (const npk_family *const *family = npk_families; *family; family++) {
+        for (const npk_target *const *target = npk_targets; *target; target++) {
+            const npk_support *support = npk_target_support(*target, (*family)->name);
+            for (const char *const *name = support->encodings; *name; name++) {
+                const npk_encoding *encoding = npk_encoding_find(*family, *target, *name);
                 require(encoding);
                 for (int round = 0; round < 3; round++)
-                    assert_true(check_family(family, encoding, seed++) > 20);
+                    assert_true(check_family(*family, encoding, seed++) > 20);
             }
         }
     }

@@ -1,8 +1,8 @@
 #include "support/test.h"
 
 #include "base/files.h"
-#include "target/encoding.h"
 #include "target/flm_bases.h"
+#include "target/target.h"
 
 static const npk_dims qwen3_4b = {.hidden = 2560,
                                   .ffn = 9728,
@@ -84,7 +84,7 @@ static void every_published_geometry_is_known(void **state)
         for (size_t d = 0; d < match.difference_count; d++) /* only what the rows do not state */
             assert_int_equal(match.differences[d].found, 0);
         assert_non_null(
-            npk_encoding_find(npk_family_by_name(family), NPK_TARGET_FLM, match.base->encoding));
+            npk_encoding_find(npk_family_by_name(family), &npk_flm, match.base->encoding));
     }
     npk_json_free(rows);
     free(text);

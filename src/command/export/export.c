@@ -4,7 +4,6 @@
 #include "base/output.h"
 #include "command/verify/verify.h"
 #include "q4nx/container.h"
-#include "source/hf/config.h"
 #include "text/files.h"
 
 #define WEIGHTS_FILE "model.safetensors"
@@ -29,14 +28,10 @@ static npk_status check_source(const npk_model *model, npk_error *err)
     if (!model->container)
         return npk_refuse(err, "%s is not a Q4NX model; export takes what import writes",
                           model->path);
-    if (npk_hf_family_of(model->family))
+    if (npk_family_has_checkpoints(model->family))
         return npk_notes_refuse(&model->refusals, model->path, err);
-    npk_text known = {0};
-    npk_hf_family_list(&known);
-    npk_status status = npk_refuse(err, "%s is a %s model; only %s can be exported", model->path,
-                                   model->family->name, npk_text_get(&known));
-    npk_text_free(&known);
-    return status;
+    return npk_refuse(err, "%s is a %s model; only %s can be exported", model->path,
+                      model->family->name, npk_family_list(npk_family_has_checkpoints).text);
 }
 
 static npk_status plan(exporting *e, npk_error *err)
@@ -46,7 +41,7 @@ static npk_status plan(exporting *e, npk_error *err)
     NPK_TRY(npk_export_lay_out(&e->weights, model, e->type, &e->arena, err));
     NPK_TRY(npk_tokenizer_files_plan(e->job, model, &e->arena, &e->refusals, &e->tokenizer, err));
     NPK_TRY(npk_notes_refuse(&e->refusals, model->path, err));
-    NPK_TRY(npk_hf_make_config(model, &e->config, err));
+    NPK_TRY(npk_export_config(model, &e->config, err));
     npk_json_put_bool(e->config, "tie_word_embeddings", !e->weights.has_head);
     npk_json_put_string(e->config, "torch_dtype",
                         e->type == NPK_FLOAT_F32 ? "float32" : "bfloat16");
@@ -115,7 +110,7 @@ static npk_json *make_report(const exporting *e)
     npk_json *report = npk_json_object();
     npk_json_put_string(report, "output", e->out_dir);
     npk_json_put_string(report, "family", e->model->family->name);
-    npk_json_put_string(report, "encoding", e->model->container->encoding->name);
+    npk_json_put_string(report, "encoding", e->model->encoding->name);
     npk_json_put_bool(report, "unfolded", e->model->fold != NULL);
     npk_json_put_string(report, "dtype", e->type == NPK_FLOAT_F32 ? "f32" : "bf16");
     npk_json_put_int(report, "tensors", e->weights.entry_count);

@@ -10,7 +10,11 @@
 npk_status npk_export_folder(npk_job *job, const char *path, const char *out_dir,
                              npk_float_type type, npk_json **report, npk_error *err);
 
-/* export_weights.c: the safetensors file. */
+/* config.c: a config with which transformers loads the language model alone. The caller frees it.
+ */
+npk_status npk_export_config(const npk_model *model, npk_json **out, npk_error *err);
+
+/* weights.c: the safetensors file. */
 
 typedef struct {
     npk_tensor tensor; /* unfolded */

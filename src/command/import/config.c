@@ -7,6 +7,7 @@
 #include "format/had1.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
+#include "target/onebit_images.h"
 
 static const char *const tower_keys[] = {"vision_model_weight", "audio_model_weight"};
 
@@ -40,38 +41,19 @@ static bool belongs_to_kernels(const char *key)
  * would change what the model computes or where it came from. */
 static void take_from_like(npk_json *config, const npk_json *like)
 {
-    static const char *const ours_alone[] = {"rope_scaling", "rope_parameters", "q4nx_source",
-                                             "partial_rotary_factor", "sliding_window"};
+
     for (npk_json_member m = {0}; npk_json_next(like, &m);) {
         bool lacking = !npk_json_get(config, m.key) && !describes_other_files(m.key) &&
-                       !is_one_of(m.key, ours_alone, NPK_COUNT(ours_alone));
+                       !npk_arch_has_key(m.key) && !npk_equal(m.key, "q4nx_source");
         if (m.value && (lacking || belongs_to_kernels(m.key)))
             npk_json_put_shared(config, m.key, m.value);
     }
 }
 
-static void warn_of_runtime_limits(npk_job *job, const npk_plan *plan)
+npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like)
 {
     const npk_model *model = plan->model;
-    const npk_json *scaling = npk_json_get(model->config, "rope_scaling");
-    const char *type =
-        npk_json_get_string(scaling, "rope_type", npk_json_get_string(scaling, "type", ""));
-    if (plan->encoding->target != NPK_TARGET_1BIT)
-        return;
-    if (npk_equal(type, "yarn"))
-        npk_notice(job,
-                   "the model declares YaRN RoPE scaling, which config.json carries and the "
-                   "1bit engine refuses; without rope_scaling it runs at its original context");
-    if (model->family->scales_embedding)
-        npk_notice(job, "the embedding is stored scaled and the norms as 1 + w; whether the 1bit "
-                        "engine applies both a second time is unconfirmed");
-}
-
-npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_match *base,
-                            const npk_model *like)
-{
-    const npk_model *model = plan->model;
-    bool same_kernels = model->container && model->container->encoding == plan->encoding;
+    bool same_kernels = model->encoding == plan->encoding;
     npk_json *config = npk_json_object();
     for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
         if (!describes_other_files(m.key) && !is_one_of(m.key, tower_keys, NPK_COUNT(tower_keys)) &&
@@ -85,24 +67,23 @@ npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_ma
         npk_json_put_string(config, "q4nx_hadamard", NPK_HAD1_FILE);
         npk_json_put_int(config, "q4nx_hadamard_block", model->fold_block);
     }
-    if (plan->encoding->target == NPK_TARGET_FLM)
-        npk_flm_put_keys(config, base, plan->encoding->name);
+    plan->encoding->target->configure(job, model, plan->encoding, config);
     if (like)
         take_from_like(config, like->config);
-    warn_of_runtime_limits(job, plan);
+
     return config;
 }
 
 void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals)
 {
     const npk_model *model = plan->model;
-    if (!npk_equal(like->family->gguf_architecture, model->family->gguf_architecture)) {
+    if (!npk_equal(like->family->gguf.architecture, model->family->gguf.architecture)) {
         npk_notes_add(refusals, "--like", "%s is a %s model, but the source is %s", like->path,
                       like->family->name, model->family->name);
         return;
     }
     npk_dims ours = model->dims, theirs = like->dims;
-    if (npk_stored_ffn(like, like->default_target) == plan->stored_ffn)
+    if (npk_stored_ffn(like, like->encoding->target) == plan->stored_ffn)
         theirs.ffn = ours.ffn;
     npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
 }
@@ -115,14 +96,15 @@ void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refu
         return;
     const npk_layout *theirs = place.layout;
     const npk_layout *ours = job->options.layout ? npk_layout_named(job->options.layout) : NULL;
-    for (size_t i = 0; i < NPK_COUNT(theirs->sealed_keys); i++) {
-        const char *key = theirs->sealed_keys[i];
+    for (size_t i = 0; i < NPK_COUNT(npk_engine(theirs)->sealed_keys); i++) {
+        const char *key = npk_engine(theirs)->sealed_keys[i];
         if (!*npk_json_get_string(donor->config, key, ""))
             continue;
         if (!ours)
             npk_notice(job, "%s, taken from %s, is a kernel for %s images; stream with --layout %s",
                        key, donor->path, theirs->name, theirs->name);
-        else if (ours != theirs && npk_equal(ours->config_name, theirs->config_name))
+        else if (ours != theirs &&
+                 npk_equal(npk_engine(ours)->config_name, npk_engine(theirs)->config_name))
             npk_notes_add(refusals, "--stream",
                           "%s of %s is a kernel for %s images, which would misread %s ones; give "
                           "--stream %s",

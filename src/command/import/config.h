@@ -3,12 +3,10 @@
 #define NPK_COMMAND_IMPORT_CONFIG_H
 
 #include "command/import/plan.h"
-#include "target/flm_bases.h"
 
 /* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. NULL if
  * memory runs out. */
-npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_flm_match *base,
-                            const npk_model *like);
+npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like);
 
 /* Adds a refusal for each way in which `like`'s kernels would not fit the plan. */
 void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals);

@@ -12,6 +12,7 @@
 #include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
+#include "target/flm_bases.h"
 #include "text/files.h"
 
 enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
@@ -22,7 +23,7 @@ typedef struct {
     const char *dir;
     npk_requant method;
     npk_model *model, *like;
-    npk_flm_match base;
+
     npk_plan plan;
     npk_tokenizer_files *tokenizer;
     npk_notes refusals;
@@ -44,28 +45,6 @@ static npk_status open_like(importer *im, npk_error *err)
                         "model.q4nx and config.json; %s is not one",
                         path);
     return NPK_OK;
-}
-
-/* A flag wins over --like, which wins over the matching base, the source and the family. */
-static npk_status choose_encoding(importer *im, const npk_encoding **encoding, npk_error *err)
-{
-    const npk_options *options = &im->job->options;
-    const npk_model *model = im->model, *leader = im->like ? im->like : model;
-    npk_target target = leader->default_target;
-    NPK_TRY(npk_target_parse(options->target, &target, err));
-    const char *name = options->encoding;
-    if (!name && target == leader->default_target && (im->like || !model->container) &&
-        npk_encoding_find(model->family, target, leader->default_encoding))
-        name = leader->default_encoding;
-    if (!name && target == NPK_TARGET_1BIT && model->ternary &&
-        npk_encoding_find(model->family, target, "t2"))
-        name = "t2";
-    if (!name && target == NPK_TARGET_FLM)
-        name = npk_encoding_implied(model->config);
-    if (!name && target == NPK_TARGET_FLM && im->base.matches && im->base.base->encoding &&
-        npk_encoding_find(model->family, target, im->base.base->encoding))
-        name = im->base.base->encoding;
-    return npk_encoding_choose(model->family, target, name, encoding, err);
 }
 
 /* A lost scale or sign table is no gap: every tensor would be there, and would answer noise. */
@@ -107,11 +86,14 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
 {
     npk_job *job = im->job;
     const npk_encoding *encoding;
-    NPK_TRY(npk_target_parse(job->options.target, &(npk_target){0}, err));
+    const npk_target *target = NULL;
+    NPK_TRY(npk_target_parse(job->options.target, &target, err));
     NPK_TRY(npk_model_open_source(job, source, &im->model, err));
     NPK_TRY(open_like(im, err));
-    im->base = npk_flm_find_base(im->model->family->name, &im->model->dims);
-    NPK_TRY(choose_encoding(im, &encoding, err));
+    if (!target)
+        target = npk_default_target(im->like ? im->like : im->model);
+    NPK_TRY(
+        npk_encoding_choose(im->model, target, job->options.encoding, im->like, &encoding, err));
     NPK_TRY(npk_plan_make(&im->plan, job, im->model, encoding, err));
     NPK_TRY(gather_refusals(im, err));
 
@@ -124,7 +106,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     if (npk_notes_count(&im->plan.gaps))
         npk_notice(job, "the model is incomplete and will not run; the manifest lists %zu gaps",
                    npk_notes_count(&im->plan.gaps));
-    im->config = npk_import_config(job, &im->plan, &im->base, im->like);
+    im->config = npk_import_config(job, &im->plan, im->like);
     npk_tokenizer_files_configure(im->tokenizer, im->config);
     return NPK_OK;
 }
@@ -196,7 +178,7 @@ static npk_status write_manifest(importer *im, npk_error *err)
     manifest->source_name = model->name;
     manifest->source_format = model->format;
     manifest->family = model->family->name;
-    manifest->target = npk_target_name(plan->encoding->target);
+    manifest->target = plan->encoding->target->name;
     manifest->encoding = plan->encoding->name;
     manifest->ffn = model->dims.ffn;
     manifest->header_checksum = npk_hash(plan->header.data, plan->header.length);
@@ -255,16 +237,18 @@ static void describe(const importer *im)
 {
     const npk_model *model = im->model;
     const npk_encoding *encoding = im->plan.encoding;
+    npk_flm_match base = npk_flm_find_base(model->family->name, &model->dims);
     npk_json *report = im->report;
     npk_json_put_string(report, "source", model->path);
     npk_json_put_string(report, "source_format", model->format);
     npk_json_put_optional(report, "output", im->dir);
     npk_json_put_bool(report, "dry_run", im->job->options.dry_run);
     npk_json_put_string(report, "family", model->family->name);
-    npk_json_put_string(report, "target", npk_target_name(encoding->target));
+    npk_json_put_string(report, "target", encoding->target->name);
+    npk_json_put_string(report, "runtime", encoding->target->label);
     npk_json_put_string(report, "encoding", encoding->name);
     npk_json_put_bool(report, "folded", model->fold != NULL);
-    npk_json_put(report, "flm_base", npk_flm_match_json(&im->base));
+    npk_json_put(report, "flm_base", npk_flm_match_json(&base));
     npk_json_put_int(report, "image_bytes", im->image_bytes);
     npk_json_put_null(report, "stream");
 }

@@ -69,26 +69,6 @@ static int compare_slots(const void *left, const void *right)
     return by_dtype ? (int)by_dtype : strcmp(a->entry.name, b->entry.name);
 }
 
-npk_status npk_plan_check_encoding(const npk_model *model, const npk_encoding *encoding,
-                                   npk_error *err)
-{
-    if (encoding->read_only)
-        return npk_refuse(err, "the encoding %s is obsolete; we read it, but do not write it",
-                          encoding->name);
-    if (model->fold && !encoding->ternary)
-        return npk_refuse(err,
-                          "%s is folded with a Hadamard transform, and %s; use --target 1bit "
-                          "with its default encoding",
-                          model->path,
-                          encoding->target == NPK_TARGET_FLM
-                              ? "FastFlowLM does not rotate its activations"
-                              : "the engine rotates activations for ternary images only");
-    if (encoding->ternary && !model->ternary && !npk_notes_count(&model->refusals))
-        return npk_refuse(err, "%s is not a ternary model, so it cannot be stored as t2",
-                          model->path);
-    return NPK_OK;
-}
-
 static void refuse_ragged(npk_plan *plan, const npk_slot *slot)
 {
     const npk_tensor *tensor = slot->parts[0];
@@ -132,16 +112,16 @@ static npk_status write_header(npk_plan *plan, npk_error *err)
         entries[i] = slot->entry;
         f32_parameters |= slot->kind && slot->kind->planes == NPK_PLANES_F32;
     }
-    if (plan->encoding->target == NPK_TARGET_FLM) {
-        npk_safetensors_write_header(&plan->header, entries, plan->count, NULL, 8);
-    } else {
-        npk_json *metadata = npk_json_object();
+    const npk_target *target = plan->encoding->target;
+    npk_json *metadata = target->labels_header ? npk_json_object() : NULL;
+    if (metadata) {
         npk_json_put_string(metadata, "format", "q4nx");
         npk_json_put_string(metadata, "layout", f32_parameters ? "q4nx-2" : "q4nx-1");
-        npk_safetensors_write_header(&plan->header, entries, plan->count, metadata, 64);
-        plan->header.failed |= !metadata;
-        npk_json_free(metadata);
     }
+    npk_safetensors_write_header(&plan->header, entries, plan->count, metadata,
+                                 target->header_multiple);
+    plan->header.failed |= target->labels_header && !metadata;
+    npk_json_free(metadata);
     free(entries);
     plan->file_bytes += plan->header.length;
     return npk_text_check(&plan->header, err);
@@ -152,7 +132,7 @@ npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *mo
 {
     *plan = (npk_plan){.model = model, .encoding = encoding};
     plan->stored_ffn = npk_stored_ffn(model, encoding->target);
-    NPK_TRY(npk_plan_check_encoding(model, encoding, err));
+    NPK_TRY(npk_encoding_check(encoding, model, err));
     npk_notes_append(&plan->gaps, &model->refusals);
 
     npk_list slots = {0};

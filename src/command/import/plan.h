@@ -26,10 +26,6 @@ typedef struct {
     npk_notes gaps;   /* tensors that cannot be written, with the reasons */
 } npk_plan;
 
-/* Fails if the encoding cannot serve the model at all. */
-npk_status npk_plan_check_encoding(const npk_model *model, const npk_encoding *encoding,
-                                   npk_error *err);
-
 /* Call npk_plan_free whatever it returns. */
 npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *model,
                          const npk_encoding *encoding, npk_error *err);

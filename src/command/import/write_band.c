@@ -17,7 +17,7 @@ void npk_band_writer_free(npk_band_writer *writer)
 
 size_t npk_band_writer_bytes(const npk_slot *slot)
 {
-    size_t rows = slot->form <= NPK_FORM_CHUNKS ? NPK_BAND_ROWS : slot->band_rows;
+    size_t rows = npk_slot_is_tiled(slot) ? NPK_BAND_ROWS : slot->band_rows;
     size_t per_weight = slot->form == NPK_FORM_T2 ? 1 : 3 * sizeof(float);
     return rows * slot->stored_cols * per_weight + 2 * slot->band_bytes;
 }
@@ -158,7 +158,7 @@ npk_status npk_write_band(npk_band_writer *writer, const npk_slot *slot, uint32_
         memcpy(out, values, size);
         return NPK_OK;
     }
-    if (slot->form <= NPK_FORM_INT8_SCALES)
+    if (npk_slot_is_int8(slot))
         return write_int8(writer, slot, values, (size_t)span.count * slot->cols, out, loss, err);
     return write_bf16(writer, slot, span, values, out, size, loss, err);
 }

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "command/import/plan.h"
 #include "command/info/dims.h"
 #include "format/foreign.h"
 #include "q4nx/container.h"
@@ -172,13 +171,14 @@ static npk_json *list_encodings(const npk_model *model)
 {
     const npk_family *family = model->family;
     npk_json *by_target = npk_json_object();
-    for (npk_target target = NPK_TARGET_FLM; target <= NPK_TARGET_1BIT; target++) {
+    for (const npk_target *const *target = npk_targets; *target; target++) {
         npk_json *names = npk_json_array();
-        for (const char *const *name = npk_encoding_names(family, target); *name; name++)
-            if (npk_plan_check_encoding(model, npk_encoding_find(family, target, *name), NULL) ==
+        for (const char *const *name = npk_target_support(*target, family->name)->encodings; *name;
+             name++)
+            if (npk_encoding_check(npk_encoding_find(family, *target, *name), model, NULL) ==
                 NPK_OK)
                 npk_json_push(names, npk_json_string(*name));
-        npk_json_put(by_target, npk_target_name(target), names);
+        npk_json_put(by_target, (*target)->name, names);
     }
     return by_target;
 }
@@ -188,8 +188,8 @@ static npk_json *describe_encoding(const npk_model *model)
 {
     const npk_container *container = model->container;
     npk_json *stored = npk_json_object();
-    npk_json_put_string(stored, "target", npk_target_name(container->encoding->target));
-    npk_json_put_string(stored, "encoding", container->encoding->name);
+    npk_json_put_string(stored, "target", model->encoding->target->name);
+    npk_json_put_string(stored, "encoding", model->encoding->name);
     npk_json_put_bool(stored, "assumed", !container->manifest);
     if (container->manifest)
         npk_json_put_string(stored, "source", container->manifest->source_name);
@@ -204,7 +204,7 @@ static npk_json *describe_model(const npk_model *model)
     npk_json_put_bool(facts, "tied", model->tied);
     npk_json_put_int(facts, "experts", model->dims.experts);
     npk_json_put_int(facts, "fold_block", model->fold ? model->fold_block : 0);
-    npk_json_put_string(facts, "default_target", npk_target_name(model->default_target));
+    npk_json_put_string(facts, "default_target", npk_default_target(model)->name);
     npk_json_put(facts, "encodings", list_encodings(model));
     if (model->container)
         npk_json_put(facts, "stored_as", describe_encoding(model));

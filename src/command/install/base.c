@@ -57,7 +57,7 @@ npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_mod
         if (!npk_dir_has(dir, needed[i]))
             return npk_refuse(err, "%s has no %s, which FastFlowLM needs", dir, needed[i]);
     NPK_TRY(open_model(arena, dir, model, err));
-    if ((model->manifest && !npk_equal(model->manifest->target, "flm")) ||
+    if ((model->manifest && !npk_equal(model->manifest->target, npk_flm.name)) ||
         npk_dir_has(dir, NPK_HAD1_FILE))
         return npk_refuse(err,
                           "%s was made for the 1bit engine, which needs no installing. For "
@@ -86,9 +86,9 @@ static void compare_tensors(const npk_safetensors *ours, const npk_safetensors *
 {
     for (size_t i = 0; i < ours->entries.count; i++) {
         const npk_safetensors_entry *entry = ours->entries.items[i];
-        const npk_safetensors_entry *twin = npk_safetensors_find(theirs, entry->name);
-        if (twin)
-            note_shapes(differences, entry, twin);
+        const npk_safetensors_entry *same_name = npk_safetensors_find(theirs, entry->name);
+        if (same_name)
+            note_shapes(differences, entry, same_name);
         else
             npk_notes_add(differences, entry->name, "the base has no such tensor");
     }

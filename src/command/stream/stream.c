@@ -8,6 +8,7 @@
 #include "format/image_file.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
+#include "target/onebit_images.h"
 
 typedef struct {
     npk_job *job;
@@ -168,10 +169,10 @@ static void add_notices(const streamer *s)
                    "model's, or in another row order or t2s version; 'npu-pack verify' says where",
                    differs, differing);
     npk_images_note_idle_keys(s->job, s->config, s->set.layout);
-    const char *override = npk_os_env(s->set.layout->dir_variable);
+    const char *override = npk_os_env(npk_engine(s->set.layout)->dir_variable);
     if (override && !npk_equal(override, s->final_folder.text))
         npk_notice(s->job, "%s is set, so the engine will look for the images in %s instead",
-                   s->set.layout->dir_variable, override);
+                   npk_engine(s->set.layout)->dir_variable, override);
 }
 
 /* The engine needs a kernel for each shape. */
@@ -215,14 +216,15 @@ static npk_json *describe(const streamer *s)
     npk_json_put_int(report, "images", s->set.items.count);
     npk_json_put_int(report, "bytes", npk_stream_bytes(&s->set));
     npk_json_put(report, "shapes", describe_shapes(&s->set));
-    npk_json_put_string(kernels, "tag", layout->kernel_tag);
-    npk_json_put_string(kernels, "suffix", layout->kernel_suffix);
+    npk_json_put_string(kernels, "tag", npk_engine(layout)->kernel_tag);
+    npk_json_put_string(kernels, "suffix", npk_engine(layout)->kernel_suffix);
     npk_json_put_bool(kernels, "found", s->kernels_found);
     npk_json_put(report, "kernels", kernels);
     npk_json_push(needs, npk_json_stringf("its closed kernels, one for each shape: "
                                           "full_i8_<ROLE>_K<K>_N<N>%s in kernels/ or kernels-m16/, "
                                           "or one sealed file under %s (%s)",
-                                          layout->kernel_suffix, layout->sealed_keys[0],
+                                          npk_engine(layout)->kernel_suffix,
+                                          npk_engine(layout)->sealed_keys[0],
                                           s->kernels_found ? "some are there" : "none is there"));
     npk_json_put(report, "engine_needs", needs);
     return report;

@@ -139,8 +139,8 @@ static npk_status compare(band_pair *b, const npk_slot *slot, npk_error *err)
         NPK_TRY(compare_groups(b, slot->kind->planes != NPK_PLANES_FACTORED, err));
     } else {
         NPK_TRY(read_floats(b, err));
-        if (slot->form == NPK_FORM_T2 || slot->form >= NPK_FORM_F32)
-            compare_weights(b, slot->form >= NPK_FORM_ROWS  ? BF16_ROUNDING
+        if (slot->form != NPK_FORM_CHUNKS && !npk_slot_is_int8(slot))
+            compare_weights(b, npk_slot_is_bf16(slot)       ? BF16_ROUNDING
                                : slot->form == NPK_FORM_F32 ? 4 * FLT_EPSILON
                                                             : 0);
     }

@@ -76,7 +76,7 @@ static bool padding_is_clean(npk_cpu cpu, const npk_slot *slot, const uint8_t *b
         return t2_band_is_clean(slot, bytes, span);
     if (slot->form == NPK_FORM_CHUNKS)
         return chunk_band_is_clean(cpu, slot, bytes, first_row);
-    return slot->form < NPK_FORM_ROWS || bf16_band_is_clean(slot, bytes, first_row, span);
+    return !npk_slot_is_bf16(slot) || bf16_band_is_clean(slot, bytes, first_row, span);
 }
 
 static void examine(npk_cpu cpu, const subject *s, const uint8_t *bytes, size_t size,

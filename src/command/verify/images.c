@@ -10,6 +10,7 @@
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
 #include "q4nx/image_work.h"
+#include "target/onebit_images.h"
 
 /* An image that the tensors, the index or the folder's listing says is there. */
 typedef struct {
@@ -275,7 +276,7 @@ static npk_status check_declared(verifier *v, const char *dir, const npk_json *c
         npk_notice(v->job,
                    "config.json has the stale path '%s' in %s, so the engine would not find the "
                    "images in %s; 'npu-pack stream' repairs it",
-                   place->recorded, place->layout->dir_key, place->dir.text);
+                   place->recorded, npk_engine(place->layout)->dir_key, place->dir.text);
         if (npk_path_is_absolute(place->recorded))
             NPK_TRY(load_index(v, place->recorded, &index, err));
         check_version(v, place->recorded, index.layout, place->layout);

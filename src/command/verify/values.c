@@ -95,7 +95,8 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
 
     /* Another converter may have requantised a matrix, or started from a quantised copy. Then much
      * is off by a little, where damage leaves a little off by much; checksums tell it too. */
-    bool may_differ = !record && slot->form != NPK_FORM_T2 && storage > NPK_AS_F32_VECTOR &&
+    bool is_vector = storage == NPK_AS_VECTOR || storage == NPK_AS_F32_VECTOR;
+    bool may_differ = !record && slot->form != NPK_FORM_T2 && !is_vector &&
                       (v->manifest || found->off > found->determined / 16);
     *row = found->excess > 0 ? found->worst_row : found->off_row;
     if (c->error > limit && record)

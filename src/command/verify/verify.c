@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "command/verify/images.h"
 #include "command/verify/passes.h"
+#include "model/rope_tensors.h"
 
 static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
                                  npk_error *err)
@@ -101,41 +102,35 @@ static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *er
     return check_header(v, err);
 }
 
-/* The keys that change what a model computes, and that no tensor's shape gives away. */
-static const char *const arithmetic_keys[] = {"rope_theta", "rms_norm_eps",
-                                              "partial_rotary_factor"};
-
-static void compare_configs(npk_verifier *v)
+/* A GGUF has Llama 3's or Phi's RoPE scaling as tensors alone. A config may state the same. */
+static npk_status compare_arithmetic(npk_verifier *v, npk_error *err)
 {
-    const npk_model *model = v->model, *source = v->source;
-    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
-        double wanted = npk_json_get_real(source->config, arithmetic_keys[i], NAN);
-        double stated = npk_json_get_real(model->config, arithmetic_keys[i], NAN);
-        if (isnan(stated) && !isnan(wanted) && wanted != 1)
-            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is missing; the source has %g",
-                          arithmetic_keys[i], wanted);
-        else if (fabs(stated - wanted) > 1e-5 * fabs(wanted))
-            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is %g, but %g in the source",
-                          arithmetic_keys[i], stated, wanted);
+    npk_arch stated = v->model->arch, wanted = v->source->arch;
+    bool same_divisors = false;
+    if (wanted.rope.type == NPK_ROPE_PLAIN && stated.rope.type != NPK_ROPE_PLAIN)
+        NPK_TRY(npk_rope_matches_tensors(&stated.rope, v->source, &same_divisors, err));
+    if (same_divisors) {
+        wanted.rope = stated.rope;
+        wanted.rope.theta = v->source->arch.rope.theta;
     }
-    npk_dims stated = model->dims;
-    if (stated.vocab == NPK_ROUND_UP(source->dims.vocab, NPK_BAND_ROWS))
-        stated.vocab = source->dims.vocab;
-    npk_dims_compare(&stated, NPK_CONFIG_FILE, &source->dims, "the source", NPK_CONFIG_FILE,
-                     &v->problems);
-    bool source_scales = npk_json_get(source->config, "rope_scaling");
-    bool config_scales = npk_json_get(model->config, "rope_scaling");
-    if (source_scales && !config_scales)
-        npk_notice(v->job, "the source scales RoPE, but config.json has no rope_scaling");
-    if (config_scales && !source_scales)
-        npk_notice(v->job, "config.json has rope_scaling, but the source states none");
+    npk_arch_compare(&stated, &v->model->dims, &wanted, &v->source->dims, &v->problems);
+    return NPK_OK;
+}
+
+static npk_status compare_configs(npk_verifier *v, npk_error *err)
+{
+    const npk_dims *wanted = &v->source->dims;
+    npk_dims stated = v->model->dims;
+    if (stated.vocab == NPK_ROUND_UP(wanted->vocab, NPK_BAND_ROWS))
+        stated.vocab = wanted->vocab;
+    npk_dims_compare(&stated, NPK_CONFIG_FILE, wanted, "the source", NPK_CONFIG_FILE, &v->problems);
+    return compare_arithmetic(v, err);
 }
 
 static void compare_models(npk_verifier *v)
 {
     const npk_model *model = v->model, *source = v->source;
-    if (model->container->has_config)
-        compare_configs(v);
+
     if (model->fold_block != source->fold_block ||
         (model->fold &&
          (!source->fold || npk_fold_checksum(model->fold) != npk_fold_checksum(source->fold))))
@@ -147,27 +142,6 @@ static void compare_models(npk_verifier *v)
             !npk_name_is_draft(tensor->name) && !npk_safetensors_find(v->header, name.text))
             npk_notes_add(&v->problems, name.text, "is in the source, but not in the container");
     }
-}
-
-/* A runtime takes 0 for what is not a number. */
-static void check_config_numbers(npk_verifier *v)
-{
-    for (size_t i = 0; i < NPK_COUNT(arithmetic_keys); i++) {
-        const npk_json *value = npk_json_get(v->model->config, arithmetic_keys[i]);
-        double number = npk_json_as_real(value, NAN);
-        if (value && !(isfinite(number) && number > 0))
-            npk_notes_add(&v->problems, NPK_CONFIG_FILE, "%s is not a positive number",
-                          arithmetic_keys[i]);
-    }
-}
-
-static void notice_flm_version(npk_verifier *v)
-{
-    const npk_model *model = v->model;
-    if (model->container->has_config && model->default_target == NPK_TARGET_FLM &&
-        !npk_json_get(model->config, "flm_version"))
-        npk_notice(v->job, "config.json has no flm_version, so FastFlowLM would take the model for "
-                           "outdated and delete its weights; 'npu-pack install' sets it");
 }
 
 static npk_status run_checks(npk_verifier *v, const char *path, const char *against,
@@ -185,30 +159,31 @@ static npk_status run_checks(npk_verifier *v, const char *path, const char *agai
         NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONTAINER_FILE,
                                  npk_safetensors_check_tail(v->header, &reason), &reason, err));
     NPK_TRY(npk_verify_bytes(v, err));
-    if (v->model) {
-        check_config_numbers(v);
-        notice_flm_version(v);
-    }
+    bool has_config = v->model && v->model->container->has_config;
+    if (has_config && v->model->encoding->target->check)
+        v->model->encoding->target->check(v->job, v->model);
+    if (has_config && v->source)
+        NPK_TRY(compare_configs(v, err));
     if (v->model && v->source) {
         compare_models(v);
         NPK_TRY(npk_verify_values(v, report, err));
     } else if (!v->manifest) {
         NPK_TRY(npk_diagnose_head(v, err));
     }
-    if (!npk_dir_has(input.dir.text, NPK_CONFIG_FILE) || !v->model)
+    if (!has_config)
         return NPK_OK;
     return npk_images_verify(v->job, input.dir.text, v->model, &v->problems, report, err);
 }
 
 static void conclude(const npk_verifier *v, npk_json *report)
 {
-    const npk_encoding *encoding = v->model ? v->model->container->encoding : NULL;
+    const npk_encoding *encoding = v->model ? v->model->encoding : NULL;
     npk_json_put_bool(report, "ok", npk_notes_count(&v->problems) == 0);
     npk_json_put(report, "problems", npk_notes_json(&v->problems));
     npk_json_put_int(report, "tensors", v->header->entries.count);
     npk_json_put_bool(report, "checksums", v->manifest != NULL);
     npk_json_put_optional(report, "family", v->model ? v->model->family->name : NULL);
-    npk_json_put_optional(report, "target", encoding ? npk_target_name(encoding->target) : NULL);
+    npk_json_put_optional(report, "target", encoding ? encoding->target->name : NULL);
     npk_json_put_optional(report, "encoding", encoding ? encoding->name : NULL);
 }
 

@@ -78,7 +78,7 @@ static npk_status index_names(npk_model *model, const char *key, npk_index *name
 static const char *settle(const npk_model *model, npk_tensor *tensor, bool rotated)
 {
     bool is_head = npk_equal(tensor->name, NPK_HEAD);
-    bool is_matrix = tensor->layer >= 0 && tensor->rule->storage >= NPK_AS_MATRIX;
+    bool is_matrix = tensor->layer >= 0 && npk_rule_is_matrix(tensor->rule);
     tensor->outside_fold = !rotated && is_head;
     if (!rotated)
         return is_matrix && !npk_name_is_draft(tensor->name)

@@ -118,7 +118,7 @@ static npk_status add_views(npk_model *model, const npk_job *job, const npk_gguf
 static bool is_prediction_layer(const npk_model *model, int layer)
 {
     npk_name key;
-    snprintf(key.text, sizeof key.text, "%s.block_count", model->family->gguf_architecture);
+    snprintf(key.text, sizeof key.text, "%s.block_count", model->family->gguf.architecture);
     return layer >= (int)model->dims.layers && layer < npk_gguf_get_int(model->gguf, key.text, 0);
 }
 
@@ -133,14 +133,14 @@ static npk_status add_tensor(npk_model *model, const npk_job *job, const npk_rul
     bool predicts = is_prediction_layer(model, layer);
     bool tower = npk_starts_with(tensor->name, "v.") || npk_starts_with(tensor->name, "a.") ||
                  npk_starts_with(tensor->name, "mm.");
-    bool can_keep = rules.at[0] && npk_equal(model->family->name, "qwen35");
+    bool can_keep = rules.at[0] && npk_family_has_draft(model->family);
     if (tower || (predicts && !can_keep))
         return npk_list_push(&model->dropped, &model->arena, (void *)tensor->name, err);
 
     if (layer >= (int)model->dims.layers && !predicts)
         npk_notes_add(&model->refusals, tensor->name,
                       "lies past the %" PRIu32 " layers that %s.block_count states",
-                      model->dims.layers, model->family->gguf_architecture);
+                      model->dims.layers, model->family->gguf.architecture);
     else if (!rules.at[0])
         npk_notes_add(&model->refusals, tensor->name, "a %s model has no such tensor",
                       model->family->name);

@@ -1,14 +1,11 @@
 #include "source/hf/config.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/foreign.h"
-#include "model/hf_names.h"
-#include "model/rope.h"
-#include "target/encoding.h"
+#include "model/rope_tensors.h"
 
 static npk_status refuse_quantised(const npk_json *config, const char *path, npk_error *err)
 {
@@ -39,18 +36,14 @@ static npk_status find_family(npk_json *config, const char *path, const npk_fami
         npk_json_put_shared(config, "model_type", inner_type);
         type = npk_json_as_string(inner_type, NULL);
     }
-    if (*family && npk_hf_family_of(*family))
+    if (*family && npk_family_has_checkpoints(*family))
         return NPK_OK;
     if (!type)
         return npk_refuse(err, "%s: model_type is missing", path);
 
-    npk_text known = {0};
-    npk_hf_family_list(&known);
-    npk_status status =
-        npk_refuse(err, "%s: the model type '%.60s' is not read from safetensors; only %s are%s",
-                   path, type, npk_text_get(&known), *family ? ". Use a GGUF of this model" : "");
-    npk_text_free(&known);
-    return status;
+    return npk_refuse(err, "%s: the model type '%.60s' is not read from safetensors; only %s are%s",
+                      path, type, npk_family_list(npk_family_has_checkpoints).text,
+                      *family ? ". Use a GGUF of this model" : "");
 }
 
 static void put_if_absent(npk_json *config, const char *key, const npk_json *value)
@@ -66,7 +59,7 @@ static void flatten(npk_json *config)
     npk_config_flatten(config);
     if (tied)
         npk_json_put_bool(config, "tie_word_embeddings", true);
-    npk_hf_rope_flatten(config);
+    npk_rope_flatten(config);
     put_if_absent(config, "hidden_act", npk_json_get(config, "hidden_activation"));
     put_if_absent(config, "sliding_window_pattern",
                   npk_json_get(config, "_sliding_window_pattern"));
@@ -77,37 +70,32 @@ static void flatten(npk_json *config)
 }
 
 /* A runtime would ignore these, and answer with noise. */
-static void refuse_arithmetic(const npk_json *config, const npk_json *defaults, npk_notes *refusals)
+static void refuse_arithmetic(npk_model *model)
 {
-    const char *act = npk_json_get_string(config, "hidden_act", "");
-    const char *usual = npk_json_get_string(defaults, "hidden_act", "");
-    if (!npk_equal(act, usual) && !(npk_equal(act, "swish") && npk_equal(usual, "silu")))
+    const npk_json *config = model->config;
+    npk_notes *refusals = &model->refusals;
+    npk_arch arch = npk_arch_read(config, model->family, &model->dims, NULL);
+    if (arch.activation != model->family->activation)
         npk_notes_add(refusals, "config.json", "hidden_act is '%.40s', but the runtimes compute %s",
-                      act, usual);
+                      arch.activation_name, npk_activation_name(model->family->activation));
     if (npk_json_get_bool(config, "use_bidirectional_attention", false))
         npk_notes_add(refusals, "config.json",
                       "use_bidirectional_attention is set, but the runtimes attend causally");
-    for (npk_json_member m = {0}; npk_json_next(config, &m);) {
-        double value = npk_json_as_real(m.value, NAN);
+    for (npk_json_member m = {0}; npk_json_next(config, &m);)
         if (m.value && strstr(m.key, "hadamard"))
             npk_notes_add(refusals, m.key, "a Hadamard fold is read from a GGUF only; use that");
-        else if (npk_json_type_of(npk_json_get(defaults, m.key)) == NPK_JSON_REAL &&
-                 !(value > 0 && isfinite(value)))
-            npk_notes_add(refusals, "config.json", "%s is not a positive number", m.key);
-    }
 }
 
-static npk_status apply_defaults(npk_model *model, const npk_family *family, npk_json *config,
-                                 npk_error *err)
+static npk_status apply_defaults(const npk_family *family, npk_json *config, npk_error *err)
 {
-    const char *text = npk_hf_family_of(family)->defaults;
+    const char *text = family->hf.defaults;
     npk_json *defaults;
     NPK_TRY(npk_json_parse(text, strlen(text), family->name, &defaults, err));
     for (npk_json_member m = {0}; npk_json_next(defaults, &m);)
         put_if_absent(config, m.key, m.value);
     if (!npk_json_get_bool(config, "use_sliding_window", true))
         npk_json_remove(config, "sliding_window"); /* Qwen states one that it does not use */
-    refuse_arithmetic(config, defaults, &model->refusals);
+
     npk_json_free(defaults);
     return NPK_OK;
 }
@@ -138,57 +126,13 @@ npk_status npk_hf_read_config(npk_model *model, npk_error *err)
     NPK_TRY(refuse_quantised(npk_json_get(config, "text_config"), model->path, err));
     NPK_TRY(find_family(config, path.text, &family, err));
     flatten(config);
-    NPK_TRY(apply_defaults(model, family, config, err));
+    NPK_TRY(apply_defaults(family, config, err));
     NPK_TRY(npk_model_set_config(model, family, npk_json_share(config), path.text, err));
+    refuse_arithmetic(model);
 
     /* FastFlowLM takes 0 for a missing key. */
     npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
     npk_json_put_int(config, "head_dim", model->dims.head_dim);
-    model->default_encoding = npk_encoding_implied(config);
+
     return NPK_OK;
-}
-
-/* A model directory's config also holds its runtime's keys and those of its fold and images,
- * none of which is true of an export. */
-static bool describes_the_model(const char *key)
-{
-    static const char *const stems[] = {
-        "num_",         "hidden_",      "head_dim",      "intermediate_size",
-        "vocab_size",   "rope_",        "rms_norm_eps",  "linear_",
-        "layer_types",  "max_",         "original_max_", "partial_rotary",
-        "attention_",   "attn_",        "mlp_bias",      "sliding_",
-        "use_sliding_", "query_pre_",   "final_logit_",  "full_attention_",
-        "bos_token_id", "eos_token_id", "pad_token_id",  "mtp_",
-    };
-    for (size_t i = 0; i < NPK_COUNT(stems); i++)
-        if (npk_starts_with(key, stems[i]))
-            return true;
-    return false;
-}
-
-static void put_identity(npk_json *config, const npk_model *model)
-{
-    bool mistral = npk_equal(npk_json_get_string(model->config, "model_type", NULL), "mistral");
-    npk_json *architectures = npk_json_array();
-    npk_json_push(architectures,
-                  npk_json_string(mistral ? "MistralForCausalLM" : model->family->architecture));
-    npk_json_put(config, "architectures", architectures);
-    npk_json_put_string(config, "model_type",
-                        mistral ? "mistral" : npk_hf_family_of(model->family)->model_type);
-}
-
-npk_status npk_hf_make_config(const npk_model *model, npk_json **out, npk_error *err)
-{
-    npk_json *config = *out = npk_json_object();
-    put_identity(config, model);
-    for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
-        if (describes_the_model(m.key))
-            npk_json_put_shared(config, m.key, m.value);
-    npk_json_put_int(config, "intermediate_size", model->dims.ffn);
-    npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
-    npk_json_put_int(config, "head_dim", model->dims.head_dim);
-    if (!npk_json_get(config, "pad_token_id")) /* or Phi's default may lie past the vocabulary */
-        npk_json_put_null(config, "pad_token_id");
-    npk_hf_rope_flatten(config);
-    return npk_hf_rope_state(model, config, err);
 }

@@ -1,4 +1,4 @@
-/* From a Hugging Face config.json to a model's flat config, and back. */
+/* From a Hugging Face config.json to a model's flat config. */
 #ifndef NPK_SOURCE_HF_CONFIG_H
 #define NPK_SOURCE_HF_CONFIG_H
 
@@ -8,8 +8,5 @@
 
 /* Reads `model->dir`'s config, finds the family and calls npk_model_set_config. */
 npk_status npk_hf_read_config(npk_model *model, npk_error *err);
-
-/* A config with which transformers loads the language model alone. The caller frees it. */
-npk_status npk_hf_make_config(const npk_model *model, npk_json **out, npk_error *err);
 
 #endif

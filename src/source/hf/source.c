@@ -7,7 +7,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "model/hf_names.h"
-#include "model/rope.h"
+#include "model/rope_tensors.h"
 #include "source/hf/config.h"
 
 typedef struct {
@@ -153,7 +153,7 @@ static npk_status add_views(loading *l, npk_error *err)
 {
     const npk_dims *dims = &l->model->dims;
     npk_rules rules = npk_family_rules(l->model->family);
-    bool has_draft = npk_equal(l->model->family->name, "qwen35");
+    bool has_draft = npk_family_has_draft(l->model->family);
     for (int layer = -1; layer < (int)dims->layers + has_draft; layer++)
         for (const npk_rule **rule = rules.at; *rule; rule++)
             if (npk_rule_applies(*rule, dims, layer))
@@ -212,5 +212,5 @@ npk_status npk_hf_load(npk_model *model, npk_job *job, npk_error *err)
     NPK_TRY(add_views(&l, err));
     NPK_TRY(account_for_the_rest(&l, err));
     prefer_own_head(model, job);
-    return npk_hf_rope_add_tensors(model, err);
+    return npk_rope_add_tensors(model, err);
 }

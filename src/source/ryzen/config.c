@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/foreign.h"
-#include "model/rope.h"
+#include "model/rope_tensors.h"
 #include "source/ryzen/pack.h"
 
 #define TOKEN_PREFIX "dd_metastate_Llm_Token_"
@@ -93,7 +93,7 @@ static npk_status merge_configs(npk_ryzen_pack *pack)
     const npk_json *text = npk_json_get(attributes, "text_config");
     fill_all(config, text ? text : attributes);
     npk_config_flatten(config);
-    npk_hf_rope_flatten(config);
+    npk_rope_flatten(config);
 
     const char *first = has_hf                       ? "config.json"
                         : components && !pack->genai ? "model_config.json"

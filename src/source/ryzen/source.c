@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/half.h"
 #include "model/family.h"
-#include "model/rope.h"
+#include "model/rope_tensors.h"
 #include "source/ryzen/pack.h"
 
 static npk_status find_files(npk_ryzen_pack *pack)
@@ -47,11 +47,11 @@ static npk_status set_geometry(npk_ryzen_pack *pack, const npk_onnx_tensor *embe
 
     const npk_family *family = type ? npk_family_by_model_type(type) : NULL;
     if (!type)
-        npk_json_put_string(config, "model_type", "llama");
+        npk_json_put_string(config, "model_type", npk_plainest_family->types[0].name);
     if (!family)
         npk_notice(pack->job, "model_type is %s, so the pack is read as Llama's layers",
                    type ? "not a family that we know" : "not stated");
-    NPK_TRY(npk_model_set_config(pack->model, family ? family : npk_family_by_name("llama"),
+    NPK_TRY(npk_model_set_config(pack->model, family ? family : npk_plainest_family,
                                  npk_json_share(config), pack->config_path, pack->err));
     npk_json_put_int(config, "num_key_value_heads", pack->model->dims.kv_heads);
     npk_json_put_int(config, "head_dim", pack->model->dims.head_dim);
@@ -124,8 +124,7 @@ npk_status npk_ryzen_open(npk_ryzen_pack *pack)
 {
     npk_model *model = pack->model;
     model->format = "ryzen-ai";
-    model->default_target = NPK_TARGET_1BIT;
-    model->default_encoding = "q4_1f";
+    model->has_f32_scales = true;
     pack->facts = npk_json_object();
     NPK_TRY(npk_json_own(pack->arena, pack->facts, pack->err));
 
@@ -144,7 +143,7 @@ npk_status npk_ryzen_open(npk_ryzen_pack *pack)
     NPK_TRY(pack->token_path ? add_token_genre(pack) : add_graph_genre(pack));
     NPK_TRY(npk_ryzen_check_rope(pack));
     NPK_TRY(npk_regions_check_tails(&pack->last_matrices, pack->err));
-    NPK_TRY(npk_hf_rope_add_tensors(model, pack->err));
+    NPK_TRY(npk_rope_add_tensors(model, pack->err));
     if (pack->rounds_zeros)
         npk_notice(pack->job, "the scales are f32, so zero point * scale is rounded to an f32: a "
                               "weight may differ in its last bits");

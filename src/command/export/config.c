@@ -1,0 +1,52 @@
+/* The config of an export. */
+#include "base/checked.h"
+#include "command/export/export.h"
+#include "model/rope_tensors.h"
+
+/* A model directory's config also holds its runtime's keys and those of its fold and images,
+ * none of which is true of an export. */
+static bool describes_the_model(const char *key)
+{
+    static const char *const stems[] = {
+        "num_",         "hidden_",      "head_dim",      "intermediate_size",
+        "vocab_size",   "rope_",        "rms_norm_eps",  "linear_",
+        "layer_types",  "max_",         "original_max_", "partial_rotary",
+        "attention_",   "attn_",        "mlp_bias",      "sliding_",
+        "use_sliding_", "query_pre_",   "final_logit_",  "full_attention_",
+        "bos_token_id", "eos_token_id", "pad_token_id",  "mtp_",
+    };
+    for (size_t i = 0; i < NPK_COUNT(stems); i++)
+        if (npk_starts_with(key, stems[i]))
+            return true;
+    return false;
+}
+
+static void put_identity(npk_json *config, const npk_model *model)
+{
+    const npk_family *family = model->family;
+    const npk_model_type *type =
+        npk_family_type(family, npk_json_get_string(model->config, "model_type", NULL));
+    if (!type || !type->architecture)
+        type = &family->types[0];
+    npk_json *architectures = npk_json_array();
+    npk_json_push(architectures, npk_json_string(type->architecture));
+    npk_json_put(config, "architectures", architectures);
+    npk_json_put_string(config, "model_type",
+                        type == &family->types[0] ? family->hf.model_type : type->name);
+}
+
+npk_status npk_export_config(const npk_model *model, npk_json **out, npk_error *err)
+{
+    npk_json *config = *out = npk_json_object();
+    put_identity(config, model);
+    for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
+        if (describes_the_model(m.key))
+            npk_json_put_shared(config, m.key, m.value);
+    npk_json_put_int(config, "intermediate_size", model->dims.ffn);
+    npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
+    npk_json_put_int(config, "head_dim", model->dims.head_dim);
+    if (!npk_json_get(config, "pad_token_id")) /* or Phi's default may lie past the vocabulary */
+        npk_json_put_null(config, "pad_token_id");
+    npk_rope_flatten(config);
+    return npk_rope_state(model, config, err);
+}

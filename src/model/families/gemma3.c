@@ -1,0 +1,43 @@
+/* Gemma 3: a norm on each side of a block, and a window in most layers. */
+#include "model/families/common.h"
+
+/* clang-format off */
+const npk_rule npk_gemma_norm_rules[] = {
+    NORM("pre_feedforward_layernorm.weight", "ffn_norm.weight"),
+    NORM("post_feedforward_layernorm.weight", "post_ffw_norm.weight"),
+    {0},
+};
+
+static const char defaults[] = JSON({
+    "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216,
+    "num_hidden_layers": 26, "num_attention_heads": 8, "num_key_value_heads": 4,
+    "head_dim": 256, "max_position_embeddings": 131072, "hidden_act": "gelu_pytorch_tanh",
+    "rms_norm_eps": 1e-06, "rope_theta": 1000000.0, "rope_local_base_freq": 10000.0,
+    "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+    "sliding_window_pattern": 6});
+/* clang-format on */
+
+/* A GGUF need not state the window's pattern, and never states the scale of the queries. The 27B,
+ * which has 62 layers, takes that from hidden / heads. */
+static void configure(const npk_gguf_keys *keys)
+{
+    int64_t pattern = npk_gguf_size(keys, "attention.sliding_window_pattern");
+    int64_t heads = npk_config_size(keys, "num_attention_heads");
+    bool is_27b = npk_config_size(keys, "num_hidden_layers") == 62 && heads > 0;
+    npk_json_put_int(keys->config, "sliding_window_pattern", pattern > 1 ? pattern : 6);
+    npk_json_put_int(keys->config, "query_pre_attn_scalar",
+                     is_27b ? npk_config_size(keys, "hidden_size") / heads
+                            : npk_config_size(keys, "head_dim"));
+}
+
+const npk_family npk_gemma3 = {
+    .name = "gemma3",
+    .types = {{"gemma3", "Gemma3ForCausalLM"}, {.name = "gemma3_text"}},
+    .rules = {npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
+              npk_common_rules, npk_dense_rules},
+    .activation = NPK_GELU_TANH,
+    .local_theta = 10000,
+    .scales_embedding = true,
+    .gguf = {.architecture = "gemma3", .configure = configure},
+    .hf = {.model_type = "gemma3_text", .defaults = defaults, .offsets_norms = true},
+};

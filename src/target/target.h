@@ -1,0 +1,74 @@
+/* Targets: the runtimes that read a model directory. Each is a file, and a row of npk_targets. */
+#ifndef NPK_TARGET_TARGET_H
+#define NPK_TARGET_TARGET_H
+
+#include "format/safetensors.h"
+#include "model/model.h"
+#include "target/encoding.h"
+
+/* What a target has for one family. */
+typedef struct {
+    const char *family;
+    const char *encodings[5]; /* newest first */
+    bool pads_ffn;            /* to npk_padded_ffn */
+} npk_support;
+
+/* Any hook but `prefer` and `configure` may be NULL. */
+typedef struct npk_target {
+    const char *name;              /* for --target and the manifest */
+    const char *label;             /* for people */
+    const npk_support *families;   /* ends with a zeroed row */
+    const npk_encoding *encodings; /* so does this; one for a single family precedes its namesake */
+    uint32_t header_multiple;      /* a container's header is padded to so many bytes */
+    bool labels_header;            /* with __metadata__ */
+    const char *no_fold_reason;    /* why its encodings, other than a ternary one, take no fold */
+
+    /* Whether a container without a manifest is surely this target's. */
+    bool (*recognise)(const npk_model *model, const npk_safetensors *header);
+    /* Whether a source is best served here, though an earlier target has its family too. */
+    bool (*claims)(const npk_model *model);
+    /* The encoding that suits a model better than the family's newest, or NULL. */
+    const char *(*prefer)(const npk_model *model);
+    /* Adds the runtime's own keys to the config of an import, and says what it will not do. */
+    void (*configure)(npk_job *job, const npk_model *model, const npk_encoding *encoding,
+                      npk_json *config);
+    /* Says what the runtime will make of a directory's config. */
+    void (*check)(npk_job *job, const npk_model *model);
+} npk_target;
+
+extern const npk_target npk_flm, npk_onebit;
+extern const npk_target *const npk_targets[]; /* ends with NULL */
+
+/* Leaves *target as it is if `name` is NULL. */
+npk_status npk_target_parse(const char *name, const npk_target **target, npk_error *err);
+
+/* Never NULL: a family that the target lacks has no encodings. */
+const npk_support *npk_target_support(const npk_target *target, const char *family);
+
+/* Where a model goes unless the user says otherwise. */
+const npk_target *npk_default_target(const npk_model *model);
+
+/* Whose a container without a manifest seems to be. */
+const npk_target *npk_likely_target(const npk_model *model, const npk_safetensors *header);
+
+/* With a NULL name, the newest. NULL if the family has no such encoding. */
+const npk_encoding *npk_encoding_find(const npk_family *family, const npk_target *target,
+                                      const char *name);
+
+/* The one place where an encoding is chosen. A name that the user gave comes first; then the
+ * encoding of `like`, which may be NULL; then the target's preference; then its newest. */
+npk_status npk_encoding_choose(const npk_model *model, const npk_target *target, const char *name,
+                               const npk_model *like, const npk_encoding **encoding,
+                               npk_error *err);
+
+/* Fails if the encoding cannot be written for the model at all. */
+npk_status npk_encoding_check(const npk_encoding *encoding, const npk_model *model, npk_error *err);
+
+/* A feed-forward width as FastFlowLM pads it, and the width that a target wants. */
+uint32_t npk_padded_ffn(uint32_t ffn);
+uint32_t npk_stored_ffn(const npk_model *model, const npk_target *target);
+
+/* The bytes in each of an entry's chunks, going by its dtype and shape; 0 if it has none. */
+uint64_t npk_chunk_width(const npk_safetensors_entry *entry);
+
+#endif
