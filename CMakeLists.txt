@@ -67,9 +67,11 @@ target_link_libraries(npupack_static PUBLIC
                       "$<INSTALL_INTERFACE:${NPK_PRIVATE_LIBRARIES}>")
 
 file(GLOB NPK_CLI_SOURCES CONFIGURE_DEPENDS cli/*.c cli/commands/*.c)
-add_executable(npu-pack ${NPK_CLI_SOURCES})
-target_include_directories(npu-pack PRIVATE cli)
-target_link_libraries(npu-pack PRIVATE npupack_static)
+list(FILTER NPK_CLI_SOURCES EXCLUDE REGEX "/main.c$")
+add_library(cli_objects OBJECT ${NPK_CLI_SOURCES}) # shared with packaging/manual.c
+target_include_directories(cli_objects PUBLIC cli)
+add_executable(npu-pack cli/main.c)
+target_link_libraries(npu-pack PRIVATE cli_objects npupack_static)
 
 add_custom_target(product DEPENDS npu-pack npupack npupack_static)
 add_subdirectory(packaging)

@@ -7,8 +7,8 @@ JOBS        ?= $(shell nproc)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE   = cmake --build $(BUILD) -j $(JOBS)
 VENV      = $(BUILD)/venv
-C_FILES   = $(shell find include src cli tests examples bench -name '*.[ch]')
-SCRIPTS   = .ci/run $(shell find scripts packaging tests -name '*.sh')
+C_FILES   = $(shell find include src cli tests examples bench packaging -name '*.[ch]')
+SCRIPTS   = .ci/run $(shell find scripts tests -name '*.sh')
 export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
 
 .NOTPARALLEL:

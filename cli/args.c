@@ -106,7 +106,8 @@ npk_status cli_parse(cli *c, int argc, char **argv)
         if (!flag->value && value)
             return usage_error(c, "--%s takes no value", flag->name);
         if (flag->value && !value && i + 1 == argc)
-            return usage_error(c, "%s needs a value: %s", word, flag->value);
+            return usage_error(c, "%s needs a value: %.*s", word, cli_value_length(flag),
+                               flag->value);
         record(c, flag, !flag->value ? "" : value ? value : argv[++i]);
     }
     if (c->operand_count < command->min_operands && !cli_has(c, "help"))
@@ -168,5 +169,26 @@ npk_status cli_real(const cli *c, const char *flag, double min, double max, doub
         return usage_error(c, "%s%s is '%s'; expected a number from %g to %g", dashes(flag), flag,
                            text, min, max);
     *value = parsed;
+    return NPK_OK;
+}
+
+npk_status cli_token_ids(const cli *c, uint32_t **ids, size_t *count)
+{
+    const char *at = cli_value(c, "tokens");
+    *count = 0;
+    *ids = at ? calloc(strlen(at) / 2 + 1, sizeof **ids) : NULL;
+    if (at && !*ids)
+        return npk_no_memory(c->err);
+    while (at) {
+        char *end;
+        at += strspn(at, " ");
+        unsigned long long id = strtoull(at, &end, 10);
+        if (*at < '0' || *at > '9' || (*end && *end != ','))
+            return usage_error(c, "expected token ids such as 1,2,3, but found '%.20s'", at);
+        if (id > UINT32_MAX)
+            return npk_refuse(c->err, "no model has the token id %.*s", (int)(end - at), at);
+        (*ids)[(*count)++] = (uint32_t)id;
+        at = *end ? end + 1 : NULL;
+    }
     return NPK_OK;
 }

@@ -1,15 +1,19 @@
 /* What a command is, and what it is given. */
 #ifndef NPK_CLI_H
 #define NPK_CLI_H
+#include <string.h>
 
 #include "base/job.h"
+#include "npupack/npupack.h"
 
 enum { CLI_MAX_FLAGS = 32, CLI_MAX_OPERANDS = 2 };
 
 typedef struct {
-    const char *name;  /* after "--"; NULL ends a list */
-    char letter;       /* after "-", or 0 */
-    const char *value; /* what help calls its value; NULL for a switch */
+    const char *name; /* after "--"; NULL ends a list */
+    char letter;      /* after "-", or 0 */
+    /* What help calls its value, or NULL for a switch. Completions offer the words of "a|b", and of
+     * "NAME=a|b", which help shortens to NAME. */
+    const char *value;
     const char *help;
 } cli_flag;
 
@@ -36,13 +40,16 @@ struct cli {
     int operand_count, given_count;
 
     bool json, quiet;
-    bool reported; /* stdout has the result, so a failed check needs no error object */
-    npk_job job;   /* flags that are named like its options are filled in */
+    bool reported;       /* stdout has the result, so a failed check needs no error object */
+    npk_options options; /* from the flags that are named like them */
+    npk_job job; /* gathers the notices; the lab commands, which have no public call, run in it */
     npk_error *err;
 };
 
 /* Flags that several commands share. */
 /* clang-format off */
+#define CLI_LAYOUTS "t2s2|t2s1|pb16i"
+#define CLI_TERNARY_TYPES "ptq1_0|pq2_0|q2_0|q2_0_g128|q1_0|tq1_0|tq2_0|i2_s"
 #define CLI_FLAG_TARGET   {"target", 0, "flm|1bit", "the runtime: FastFlowLM or the 1bit engine"}
 #define CLI_FLAG_ENCODING {"encoding", 0, "NAME", "one of the family's encodings, as info lists them"}
 #define CLI_FLAG_RULES    {"rules", 0, "FILE", "extra rows for marked Ryzen AI packs"}
@@ -54,6 +61,12 @@ struct cli {
 
 extern const cli_flag cli_common_flags[];
 
+/* The length of a flag's `value` without any "=a|b". */
+static inline int cli_value_length(const cli_flag *flag)
+{
+    return (int)strcspn(flag->value, "=");
+}
+
 /* args.c */
 npk_status cli_parse(cli *c, int argc, char **argv);
 const char *cli_value(const cli *c, const char *flag); /* NULL if not given; "" for a switch */
@@ -64,6 +77,9 @@ npk_status cli_require(const cli *c, const char *flag, const char **value);
 npk_status cli_integer(const cli *c, const char *flag, int64_t min, int64_t max, int64_t *value);
 npk_status cli_real(const cli *c, const char *flag, double min, double max, double *value);
 
+/* "--tokens 1,2,3". *ids is NULL if the flag was not given; the caller frees it. */
+npk_status cli_token_ids(const cli *c, uint32_t **ids, size_t *count);
+
 /* Whether `typed` is near enough to `word`, and nearer than *best, to suggest it. */
 bool cli_is_nearer(const char *typed, const char *word, size_t *best);
 
@@ -71,7 +87,17 @@ bool cli_is_nearer(const char *typed, const char *word, size_t *best);
 void cli_print_overview(const cli_command *const *commands);
 void cli_print_help(const cli_command *command);
 
-/* Takes over `report`. Prints it as JSON, or else through `render` unless --quiet. */
-npk_status cli_report(cli *c, npk_json *report, void (*render)(const npk_json *report));
+/* report.c */
+typedef void (*cli_render_fn)(const npk_json *report);
+
+void cli_keep_notice(void *user, const char *message); /* an npk_notice_fn for a cli */
+void cli_flush_notices(cli *c);
+
+/* Ends a command whose call gave `status` and `report`, which may be NULL. Prints the report as it
+ * is under --json, or else through `render` unless --quiet, and frees it. */
+npk_status cli_report(cli *c, npk_status status, char *report, cli_render_fn render);
+
+/* The same for a lab command's tree. */
+npk_status cli_report_tree(cli *c, npk_json *report, cli_render_fn render);
 
 #endif

@@ -30,7 +30,7 @@ static void print_flags(const cli_flag *flag)
         if (flag->name[1])
             width += printf("--%s", flag->name);
         if (flag->value)
-            width += printf(" %s", flag->value);
+            width += printf(" %.*s", cli_value_length(flag), flag->value);
         if (width >= FLAG_COLUMN - 1) {
             printf("\n");
             width = 0;

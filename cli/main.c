@@ -33,8 +33,8 @@ static npk_status start_job(cli *c)
     int64_t threads = 0, q2_0_group = 0;
     NPK_TRY(cli_integer(c, "threads", 1, NPK_MAX_THREADS, &threads));
     NPK_TRY(cli_integer(c, "q2_0-group", 64, 128, &q2_0_group));
-    npk_options options = {
-        .size = sizeof options,
+    c->options = (npk_options){
+        .size = sizeof c->options,
         .progress = cli_progress,
         .threads = (int)threads,
         .force = cli_has(c, "force"),
@@ -50,8 +50,12 @@ static npk_status start_job(cli *c)
         .layout = cli_value(c, cli_has(c, "stream") ? "stream" : "layout"),
         .like = cli_value(c, "like"),
         .rules = cli_value(c, "rules"),
+        .quantiser = cli_value(c, "quantiser"),
+        .from_layout = cli_value(c, "from-layout"),
+        .notice = cli_keep_notice,
+        .notice_user = c,
     };
-    return npk_job_init(&c->job, &options, c->err);
+    return npk_job_init(&c->job, &c->options, c->err);
 }
 
 static bool asks_for_help(const char *word)
@@ -84,31 +88,6 @@ static npk_status dispatch(cli *c, int argc, char **argv)
     return c->command->run(c);
 }
 
-static void flush_notices(cli *c)
-{
-    for (size_t i = 0; !c->quiet && i < npk_notes_count(&c->job.notices); i++)
-        cli_print_notice(npk_notes_at(&c->job.notices, i)->message);
-    npk_notes_free(&c->job.notices);
-}
-
-npk_status cli_report(cli *c, npk_json *report, void (*render)(const npk_json *report))
-{
-    npk_text text = {0};
-    npk_status status = report && npk_json_is_whole(report) ? NPK_OK : npk_no_memory(c->err);
-    if (status == NPK_OK && c->json)
-        status = npk_job_report(&c->job, report, &text, c->err);
-    cli_progress_clear();
-    flush_notices(c);
-    if (status == NPK_OK && c->json)
-        fputs(text.data, stdout);
-    else if (status == NPK_OK && !c->quiet)
-        render(report);
-    c->reported = status == NPK_OK;
-    npk_text_free(&text);
-    npk_json_free(report);
-    return status;
-}
-
 static void print_json_error(npk_status status, const char *message)
 {
     npk_text quoted = {0};
@@ -126,8 +105,7 @@ int main(int argc, char **argv)
         c.json |= npk_equal(argv[i], "--json");
 
     npk_status status = dispatch(&c, argc, argv);
-    cli_progress_clear();
-    flush_notices(&c);
+    cli_flush_notices(&c);
     if (status == NPK_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = npk_fail(&err, NPK_ERR_SYSTEM, "cannot write to standard output");
     if (status != NPK_OK && c.json && !c.reported)

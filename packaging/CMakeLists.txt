@@ -20,13 +20,17 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC OPTIONAL)
 
-find_program(SCDOC scdoc)
-if(SCDOC AND NOT CMAKE_CROSSCOMPILING)
+if(NOT CMAKE_CROSSCOMPILING)
+    add_executable(print-manual manual.c)
+    target_link_libraries(print-manual PRIVATE cli_objects npupack_static)
     set(manual ${CMAKE_CURRENT_BINARY_DIR}/manual)
     add_custom_command(
         OUTPUT ${manual}/_npu-pack
-        COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/manual.sh $<TARGET_FILE:npu-pack> ${manual}
-        DEPENDS npu-pack manual.sh help.awk man.awk bash.awk zsh.awk npu-pack.scd
+        COMMAND ${CMAKE_COMMAND} -E rm -rf ${manual}
+        COMMAND ${CMAKE_COMMAND} -E make_directory ${manual}/man1
+        COMMAND print-manual ${manual}
+        COMMAND gzip -9nr ${manual}/man1
+        DEPENDS print-manual
         COMMENT "Making man pages and completions" VERBATIM)
     add_custom_target(manual ALL DEPENDS ${manual}/_npu-pack)
     add_dependencies(product manual)
@@ -42,7 +46,7 @@ if(SCDOC AND NOT CMAKE_CROSSCOMPILING)
         file(INSTALL \"${manual}/_npu-pack\"
              DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_DATADIR}/zsh/\${folder}\")")
 else()
-    message(STATUS "No man pages or completions: they need scdoc and a program that runs here")
+    message(STATUS "No man pages or completions: they need a program that runs here")
 endif()
 
 set(tarball npu-pack-${PROJECT_VERSION})

@@ -1,31 +1,52 @@
 #!/bin/sh
-# Holds the library to its layers: a folder includes only itself and those before it, and only
-# base/os.c includes the operating system's headers.
+# Holds the code to its layers, as docs/architecture.md describes them.
 set -eu
 cd "$(dirname "$0")/.."
-find include src -name '*.[ch]' -exec awk -v order='npupack base codec kernel format model pack host' '
+find include src cli -name '*.[ch]' -exec awk \
+    -v order='npupack base codec kernel format model text target q4nx source forward command api' \
+    -v command_pairs=' stream>verify export>verify import>verify import>stream ' '
     function complain(message) {
         printf "%s:%d: %s\n", FILENAME, FNR, message
         failed = 1
+    }
+    function check_library(top, below) {
+        if (!(top in rank))
+            complain("write an include as \"folder/file.h\"")
+        else if (rank[top] > rank[folder])
+            complain(folder "/ may not include " top "/; the order is: " order)
+        else if (folder == "forward" && (top == "source" || top == "text"))
+            complain("the forward pass knows neither sources nor text")
+        else if (top != folder || below == "" || below == part)
+            return
+        else if (folder == "source")
+            complain("a source is reached through its npk_source alone")
+        else if (folder == "command" && !index(command_pairs, " " part ">" below " "))
+            complain("among commands, only these may include each other:" command_pairs)
     }
     BEGIN {
         for (i = split(order, folders, " "); i > 0; i--)
             rank[folders[i]] = i
     }
     FNR == 1 {
-        split(FILENAME, path, "/")
+        depth = split(FILENAME, path, "/")
+        in_cli = path[1] == "cli"
         folder = path[2]
-        if (!(folder in rank))
+        part = depth > 3 ? path[3] : ""
+        if (!in_cli && !(folder in rank))
             complain(folder "/ has no place in the order: " order)
     }
     /^#[ ]*include "/ {
         split($0, quoted, "\"")
-        if (split(quoted[2], path, "/") < 2 || !(path[1] in rank))
-            complain("write an include as \"folder/file.h\"")
-        else if (rank[path[1]] > rank[folder])
-            complain(folder "/ may not include " path[1] "/; the order is: " order)
+        depth = split(quoted[2], path, "/")
+        is_lab = FILENAME ~ /\/(bench|matmul|probe|sample|twin)\.c$/
+        if (!in_cli)
+            check_library(path[1], depth > 2 ? path[2] : "")
+        else if (depth > 1 && path[1] != "npupack" && path[1] != "base" &&
+                 !(is_lab && quoted[2] ~ /^command\/lab\//))
+            complain("the program uses npupack/ and base/, and the lab commands command/lab/")
     }
-    /^#[ ]*include <(unistd|fcntl|dirent|signal|sys\/.*)\.h>/ && FILENAME != "src/base/os.c" {
+    /^#[ ]*include <(unistd|fcntl|dirent|pthread|sched|sys\/.*)\.h>/ &&
+    FILENAME != "src/base/os_posix.c" {
         complain("the operating system is reached through base/os.h")
     }
     END { exit failed }

@@ -14,7 +14,6 @@ build   header:stdio.h                          libc6-dev       glibc-devel     
 build   program:cmake                           cmake           cmake              cmake
 build   program:ninja                           ninja-build     ninja-build        ninja
 build   program:pkg-config                      pkgconf         pkgconf-pkg-config pkgconf
-build   program:scdoc                           scdoc           scdoc              scdoc
 build   library:json-c                          libjson-c-dev   json-c-devel       json-c
 build   library:libpcre2-8                      libpcre2-dev    pcre2-devel        pcre2
 build   library:libutf8proc                     libutf8proc-dev utf8proc-devel     libutf8proc

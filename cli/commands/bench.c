@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "codec/image.h"
 #include "command/lab/bench.h"
 #include "commands.h"
 #include "print.h"
@@ -73,12 +72,12 @@ static npk_status run(cli *c)
     request.m = (uint32_t)m;
     npk_json *report;
     NPK_TRY(npk_bench(&c->job, &request, &report, c->err));
-    return cli_report(c, report, render);
+    return cli_report_tree(c, report, render);
 }
 
 static const cli_flag flags[] = {
     {"seconds", 0, "S", "the whole time budget (default 10); every case runs at least once"},
-    {"format", 0, "F", "only t2, pb16i, t2s1 or t2s2"},
+    {"format", 0, "F=t2|" CLI_LAYOUTS, "only t2, pb16i, t2s1 or t2s2"},
     {"cols", 'K', "K", "weights in a row (default 5120)"},
     {"rows", 'N', "N", "rows of the matrix (default 17408)"},
     {"batch", 'M', "M", "activation rows (default 1, 16 and 128)"},

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "command/convert/convert.h"
 #include "commands.h"
 #include "print.h"
 
@@ -45,15 +44,15 @@ static npk_status run(cli *c)
     conversion.tensor = cli_value(c, "tensor");
     conversion.k = (uint32_t)k;
     conversion.n = (uint32_t)n;
-    npk_json *report;
-    NPK_TRY(npk_convert_tensor(&c->job, &conversion, &report, c->err));
-    return cli_report(c, report, render);
+    char *report;
+    npk_status status = npk_convert(&conversion, &c->options, &report, c->err);
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {
-    {"from", 0, "F",
+    {"from", 0, "F=t2|" CLI_LAYOUTS "|" CLI_TERNARY_TYPES,
      "t2, pb16i, t2s1, t2s2, ptq1_0, pq2_0, q2_0 (groups of 64), q1_0, tq1_0, tq2_0 or i2_s"},
-    {"to", 0, "F", "t2, pb16i, t2s1, t2s2 or f32"},
+    {"to", 0, "F=t2|f32|" CLI_LAYOUTS, "t2, pb16i, t2s1, t2s2 or f32"},
     {"cols", 'K', "K", "the weights in a row: the input channels"},
     {"rows", 'N', "N", "the rows: the output channels"},
     {"tensor", 0, "NAME", "IN is a GGUF or a container; take this tensor of it"},

@@ -1,7 +1,6 @@
 #include <stdlib.h>
 
 #include "base/files.h"
-#include "command/run/evaluate.h"
 #include "commands.h"
 #include "print.h"
 
@@ -47,33 +46,34 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    npk_evaluation request = {
-        .passage = {.origin = "--tokens", .ids = cli_value(c, "tokens")},
+    npk_evaluate_request request = {
+        .size = sizeof request,
+        .path = c->operands[0],
+        .text_name = cli_has(c, "text") ? cli_value(c, "text") : "--tokens",
         .in_float = cli_has(c, "float"),
         .by_layer = cli_has(c, "layers"),
-        .max_kl = -1,
+        .has_max_kl = cli_has(c, "max-kl"),
     };
-    const char *path = cli_value(c, "text");
     int64_t window = 0;
     NPK_TRY(cli_require(c, "against", &request.source));
     NPK_TRY(cli_real(c, "max-kl", 0, 1e9, &request.max_kl));
     NPK_TRY(cli_integer(c, "window", 2, INT32_MAX, &window));
     request.window = (uint32_t)window;
-    if (path && request.passage.ids)
+    if (cli_has(c, "text") && cli_has(c, "tokens"))
         return npk_fail(c->err, NPK_ERR_USAGE, "give --text or --tokens, not both");
 
-    char *text = NULL;
-    if (path) {
-        NPK_TRY(npk_read_text(path, MAX_TEXT_FILE_BYTES, &text, &request.passage.size, c->err));
-        request.passage.origin = path;
-        request.passage.text = text;
-    }
-    npk_json *report;
-    npk_status status = npk_evaluate(&c->job, c->operands[0], &request, &report, c->err);
+    char *text = NULL, *report = NULL;
+    uint32_t *ids = NULL;
+    npk_status status = cli_has(c, "text") ? npk_read_text(request.text_name, MAX_TEXT_FILE_BYTES,
+                                                           &text, &request.text_size, c->err)
+                                           : cli_token_ids(c, &ids, &request.token_count);
+    request.text = text;
+    request.tokens = ids;
+    if (status == NPK_OK)
+        status = npk_evaluate(&request, &c->options, &report, c->err);
     free(text);
-    if (report)
-        NPK_TRY(cli_report(c, report, render));
-    return status;
+    free(ids);
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {

@@ -1,6 +1,4 @@
-#include "command/export/export.h"
-
-#include "cli.h"
+#include "commands.h"
 #include "print.h"
 
 static void render(const npk_json *report)
@@ -20,15 +18,12 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    const char *output, *dtype = cli_value(c, "dtype");
-    NPK_TRY(cli_require(c, "output", &output));
-    if (dtype && !npk_equal(dtype, "bf16") && !npk_equal(dtype, "f32"))
-        return npk_fail(c->err, NPK_ERR_USAGE, "--dtype is '%s'; expected bf16 or f32", dtype);
-    npk_json *report;
-    NPK_TRY(npk_export_folder(&c->job, c->operands[0], output,
-                              npk_equal(dtype, "f32") ? NPK_FLOAT_F32 : NPK_FLOAT_BF16, &report,
-                              c->err));
-    return cli_report(c, report, render);
+    npk_export_request request = {
+        .size = sizeof request, .path = c->operands[0], .dtype = cli_value(c, "dtype")};
+    NPK_TRY(cli_require(c, "output", &request.dir));
+    char *report;
+    npk_status status = npk_export(&request, &c->options, &report, c->err);
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {

@@ -1,8 +1,6 @@
-#include "command/import/import.h"
-
 #include <inttypes.h>
 
-#include "cli.h"
+#include "commands.h"
 #include "print.h"
 #include "stream.h"
 
@@ -88,17 +86,12 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    const char *dir = cli_value(c, "output"), *quantiser = cli_value(c, "quantiser");
-    if (!c->job.options.dry_run)
+    const char *dir = cli_value(c, "output");
+    if (!c->options.dry_run)
         NPK_TRY(cli_require(c, "output", &dir));
-    bool minmax = npk_equal(quantiser, "minmax");
-    if (quantiser && !minmax && !npk_equal(quantiser, "search"))
-        return npk_fail(c->err, NPK_ERR_USAGE, "--quantiser is '%s'; expected search or minmax",
-                        quantiser);
-    npk_json *report;
-    NPK_TRY(npk_import_model(&c->job, c->operands[0], dir,
-                             minmax ? NPK_REQUANT_MINMAX : NPK_REQUANT_SEARCH, &report, c->err));
-    return cli_report(c, report, render);
+    char *report;
+    npk_status status = npk_import(c->operands[0], dir, &c->options, &report, c->err);
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {
@@ -108,13 +101,13 @@ static const cli_flag flags[] = {
      "models and Ryzen AI packs)"},
     CLI_FLAG_ENCODING,
     {"like", 0, "DIR", "take kernel keys, encoding and kernel links from an installed model"},
-    {"stream", 0, "LAYOUT", "add a ternary model's images: t2s2, t2s1 or pb16i"},
+    {"stream", 0, "LAYOUT=" CLI_LAYOUTS, "add a ternary model's images: t2s2, t2s1 or pb16i"},
     {"dry-run", 'n', NULL, "print the plan and write nothing"},
     CLI_FLAG_PAD,
     CLI_FLAG_CLAMP,
     CLI_FLAG_ROUND_SCALE,
     {"allow-incomplete", 0, NULL, "leave refused tensors out, and record them in the manifest"},
-    {"quantiser", 0, "NAME", "search (default), or minmax to compare with"},
+    {"quantiser", 0, "NAME=search|minmax", "search (default), or minmax to compare with"},
     CLI_FLAG_Q2_0,
     CLI_FLAG_RULES,
     {0},

@@ -1,9 +1,7 @@
-#include "command/info/info.h"
-
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "cli.h"
+#include "commands.h"
 #include "info_ryzen.h"
 #include "print.h"
 
@@ -198,6 +196,10 @@ static void render_next(const npk_json *report)
 
 static void render(const npk_json *report)
 {
+    if (npk_equal(npk_json_get_string(report, "format", ""), "ryzen-ai")) {
+        cli_render_pack(report);
+        return;
+    }
     const npk_json *container = npk_json_get(report, "container");
     const npk_json *artifacts = npk_json_get(report, "text_artifacts");
     const npk_json *base = npk_json_get(report, "flm_base");
@@ -218,10 +220,9 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    npk_json *report;
-    NPK_TRY(npk_info(&c->job, c->operands[0], &report, c->err));
-    bool is_pack = npk_equal(npk_json_get_string(report, "format", ""), "ryzen-ai");
-    return cli_report(c, report, is_pack ? cli_render_pack : render);
+    char *report;
+    npk_status status = npk_describe(c->operands[0], &c->options, &report, c->err);
+    return cli_report(c, status, report, render);
 }
 
 const cli_command cli_info_command = {

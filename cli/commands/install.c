@@ -1,6 +1,4 @@
-#include "command/install/install.h"
-
-#include "cli.h"
+#include "commands.h"
 #include "print.h"
 
 static void render_installed(const npk_json *report)
@@ -30,20 +28,20 @@ static void render_removed(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    npk_json *report;
-    npk_install_request request = {c->operands[0], cli_value(c, "remove"), cli_value(c, "base"),
-                                   cli_value(c, "flm")};
+    char *report;
+    npk_install_request request = {sizeof request, c->operands[0], cli_value(c, "remove"),
+                                   cli_value(c, "base"), cli_value(c, "flm")};
     if (request.tag) {
         if (request.dir || request.base || cli_has(c, "as"))
             return npk_fail(c->err, NPK_ERR_USAGE, "--remove takes no DIR, --as or --base");
-        NPK_TRY(npk_uninstall(&c->job, &request, &report, c->err));
-        return cli_report(c, report, render_removed);
+        npk_status status = npk_uninstall(&request, &c->options, &report, c->err);
+        return cli_report(c, status, report, render_removed);
     }
     if (!request.dir)
         return npk_fail(c->err, NPK_ERR_USAGE, "install needs DIR --as TAG, or --remove TAG");
     NPK_TRY(cli_require(c, "as", &request.tag));
-    NPK_TRY(npk_install(&c->job, &request, &report, c->err));
-    return cli_report(c, report, render_installed);
+    npk_status status = npk_install(&request, &c->options, &report, c->err);
+    return cli_report(c, status, report, render_installed);
 }
 
 const cli_command cli_install_command = {

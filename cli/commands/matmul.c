@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "codec/image.h"
 #include "command/lab/sums.h"
 #include "commands.h"
 #include "print.h"
@@ -92,20 +91,20 @@ static npk_status run(cli *c)
     npk_json *report;
     NPK_TRY(npk_sums(&c->job, &request, &report, c->err));
     bool ok = npk_json_get_bool(report, "ok", false);
-    NPK_TRY(cli_report(c, report, render));
+    NPK_TRY(cli_report_tree(c, report, render));
     return ok ? NPK_OK
               : npk_fail(c->err, NPK_ERR_CHECK, "%s differs from the exact sums", request.expect);
 }
 
 static const cli_flag flags[] = {
-    {"format", 0, "F", "t2, pb16i, t2s1 or t2s2"},
+    {"format", 0, "F=t2|" CLI_LAYOUTS, "t2, pb16i, t2s1 or t2s2"},
     {"cols", 'K', "K", "weights in a row; an image's .ref file tells it too"},
     {"rows", 'N', "N", "rows of the matrix; the same"},
     {"batch", 'M', "M", "activation rows (default: all that A holds)"},
     {"act", 0, "A", "the activations, raw int8 [M][K]"},
     {"output", 'o', "OUT", "the sums to write, raw little-endian int64 [M][N]"},
     {"expect", 0, "FILE", "a device's output to compare; exits 1 if it differs"},
-    {"expect-type", 0, "T", "int64, int32 or planes (default: the best fit)"},
+    {"expect-type", 0, "T=int64|int32|planes", "int64, int32 or planes (default: the best fit)"},
     {0},
 };
 

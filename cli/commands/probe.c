@@ -1,7 +1,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "codec/image.h"
 #include "command/lab/probe.h"
 #include "commands.h"
 #include "print.h"
@@ -136,7 +135,7 @@ static npk_status run(cli *c)
     request.code = (int)code;
     npk_json *report;
     NPK_TRY(npk_probe(&c->job, &request, &report, c->err));
-    return cli_report(c, report, render);
+    return cli_report_tree(c, report, render);
 }
 
 static const cli_flag flags[] = {
@@ -144,14 +143,15 @@ static const cli_flag flags[] = {
     {"rows", 'N', "N", "rows of the matrix"},
     {"locate", 0, "n,k", "print the byte and lane of this weight in each layout"},
     {"output", 'o', "FILE", "a matrix to write; an image gets its .ref beside it"},
-    {"format", 0, "F", "t2, pb16i, t2s1 or t2s2 (default)"},
+    {"format", 0, "F=t2|" CLI_LAYOUTS, "t2, pb16i, t2s1 or t2s2 (default)"},
     {"seed", 0, "S", "for random codes, scales and activations (default 1)"},
     {"single", 0, "n,k", "one code at this place, and 0 everywhere else"},
     {"uniform", 0, NULL, "the same code everywhere"},
-    {"code", 0, "C", "that code: -1, 0 or 1 (default)"},
+    {"code", 0, "C=-1|0|1", "that code: -1, 0 or 1 (default)"},
     {"act", 0, "A", "activations to write, raw int8 [M][K]"},
     {"batch", 'M', "M", "activation rows (default 16)"},
-    {"act-pattern", 0, "P", "random (default), ones, lowest (all -128) or index"},
+    {"act-pattern", 0, "P=random|ones|lowest|index",
+     "random (default), ones, lowest (all -128) or index"},
     {0},
 };
 

@@ -1,6 +1,6 @@
+#include <stdlib.h>
 #include <string.h>
 
-#include "command/run/generate.h"
 #include "commands.h"
 #include "print.h"
 #include "terminal.h"
@@ -58,8 +58,8 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    const char *text = cli_value(c, "prompt"), *ids = cli_value(c, "tokens");
-    if (!text == !ids)
+    const char *text = cli_value(c, "prompt");
+    if (!text == !cli_has(c, "tokens"))
         return npk_fail(c->err, NPK_ERR_USAGE, "give either -p TEXT or --tokens IDS");
     int64_t most = DEFAULT_TOKENS, seed = 0;
     double temperature = 0;
@@ -68,23 +68,31 @@ static npk_status run(cli *c)
     NPK_TRY(cli_real(c, "temperature", 0, 100, &temperature));
 
     bool line_open = false;
-    npk_generation request = {
-        .prompt = {"the prompt", text, text ? strlen(text) : 0, ids},
-        .most_tokens = (uint32_t)most,
+    npk_generate_request request = {
+        .size = sizeof request,
+        .path = c->operands[0],
+        .text = text,
+        .text_size = text ? strlen(text) : 0,
+        .max_tokens = (uint32_t)most,
         .temperature = temperature,
         .seed = (uint64_t)seed,
         .in_float = cli_has(c, "float"),
         .ignore_stops = cli_has(c, "ignore-stop"),
         .logits_path = cli_value(c, "logits"),
         .emit = c->json ? NULL : print_text,
-        .user = &line_open,
+        .emit_user = &line_open,
     };
-    npk_json *report;
-    npk_status status = npk_generate(&c->job, c->operands[0], &request, &report, c->err);
+    char *report = NULL;
+    uint32_t *ids;
+    npk_status status = cli_token_ids(c, &ids, &request.token_count);
+    request.tokens = ids;
+    if (status == NPK_OK)
+        status = npk_generate(&request, &c->options, &report, c->err);
+    free(ids);
     if (line_open)
         putchar('\n');
     fflush(stdout);
-    return status == NPK_OK ? cli_report(c, report, render) : status;
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {

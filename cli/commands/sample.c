@@ -37,15 +37,16 @@ static npk_status run(cli *c)
         request.fold = cli_has(c, "fold") ? NPK_FOLD : NPK_DO_NOT_FOLD;
     npk_json *report;
     NPK_TRY(npk_sample(&c->job, &request, output, &report, c->err));
-    return cli_report(c, report, render);
+    return cli_report_tree(c, report, render);
 }
 
 static const cli_flag flags[] = {
     {"output", 'o', "FILE", "the GGUF to write"},
-    {"arch", 0, "NAME", "qwen35 (default), qwen3 or llama"},
-    {"shape", 0, "NAME", "small (default), or Bonsai's 1.7b, 4b, 8b or 27b"},
+    {"arch", 0, "NAME=qwen35|qwen3|llama", "qwen35 (default), qwen3 or llama"},
+    {"shape", 0, "NAME=small|1.7b|4b|8b|27b", "small (default), or Bonsai's 1.7b, 4b, 8b or 27b"},
     {"layers", 0, "N", "another number of layers than the shape's"},
-    {"type", 0, "TYPE", "ptq1_0 (default), pq2_0, q2_0, q2_0_g128, q1_0, tq1_0, tq2_0 or i2_s"},
+    {"type", 0, "TYPE=" CLI_TERNARY_TYPES,
+     "ptq1_0 (default), pq2_0, q2_0, q2_0_g128, q1_0, tq1_0, tq2_0 or i2_s"},
     {"fold", 0, NULL, "declare a Hadamard fold (default for qwen35)"},
     {"no-fold", 0, NULL, "declare none (default for the others)"},
     {"seed", 0, "N", "the same seed gives the same bytes (default 1)"},

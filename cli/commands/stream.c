@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "command/stream/stream.h"
 #include "commands.h"
 #include "print.h"
 
@@ -56,18 +55,18 @@ static void render(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    npk_stream_source from = {cli_value(c, "from"), cli_value(c, "from-layout")};
-    if (from.layout && !from.dir)
+    const char *from = cli_value(c, "from");
+    if (c->options.from_layout && !from)
         return npk_fail(c->err, NPK_ERR_USAGE, "--from-layout describes --from, which is missing");
-    npk_json *report;
-    NPK_TRY(npk_stream_dir(&c->job, c->operands[0], from.dir ? &from : NULL, &report, c->err));
-    return cli_report(c, report, render);
+    char *report;
+    npk_status status = npk_stream(c->operands[0], from, &c->options, &report, c->err);
+    return cli_report(c, status, report, render);
 }
 
 static const cli_flag flags[] = {
-    {"layout", 0, "L", "t2s2 (default), t2s1 or pb16i; it must be your kernels'"},
+    {"layout", 0, "L=" CLI_LAYOUTS, "t2s2 (default), t2s1 or pb16i; it must be your kernels'"},
     {"from", 0, "IMAGES", "restream this folder of images instead of the t2 chunks"},
-    {"from-layout", 0, "L", "their layout, if nothing records it"},
+    {"from-layout", 0, "L=" CLI_LAYOUTS, "their layout, if nothing records it"},
     {"allow-incomplete", 0, NULL, "restream a folder that lacks some of the model's images"},
     {"dry-run", 'n', NULL, "check and report, but write nothing"},
     {0},

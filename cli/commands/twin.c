@@ -48,7 +48,7 @@ static npk_status run(cli *c)
     npk_json *report;
     npk_status status = npk_twin(&c->job, &request, &report, c->err);
     if (report)
-        NPK_TRY(cli_report(c, report, render));
+        NPK_TRY(cli_report_tree(c, report, render));
     return status;
 }
 

@@ -1,9 +1,7 @@
-#include "command/verify/verify.h"
-
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "cli.h"
+#include "commands.h"
 #include "print.h"
 
 enum { WORST_SHOWN = 8, PROBLEMS_SHOWN = 40 };
@@ -77,11 +75,10 @@ static void render_all(const npk_json *report)
 
 static npk_status run(cli *c)
 {
-    npk_json *report;
-    NPK_TRY(npk_verify_path(&c->job, c->operands[0], cli_value(c, "against"), &report, c->err));
-    npk_status verdict = npk_verify_verdict(report, c->err);
-    NPK_TRY(cli_report(c, report, cli_has(c, "tensors") ? render_all : render_brief));
-    return verdict;
+    char *report;
+    npk_status status =
+        npk_verify(c->operands[0], cli_value(c, "against"), &c->options, &report, c->err);
+    return cli_report(c, status, report, cli_has(c, "tensors") ? render_all : render_brief);
 }
 
 static const cli_flag flags[] = {

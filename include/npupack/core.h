@@ -35,8 +35,14 @@ typedef struct {
 /* Called on the caller's thread; `done` and `total` count bytes. Return false to cancel. */
 typedef bool (*npk_progress_fn)(void *user, const char *stage, uint64_t done, uint64_t total);
 
-/* Start from NPK_OPTIONS_INIT, or pass NULL for all defaults. Zero is always the default, and
- * later releases only append fields. Strings are borrowed for the length of the call. */
+/* Gets each of a call's notices on the caller's thread as the call ends, even if it fails. */
+typedef void (*npk_notice_fn)(void *user, const char *message);
+
+/* Start from NPK_OPTIONS_INIT or npk_options_init, or pass NULL for all defaults.
+ *
+ * This and every other struct that starts with `size` may grow at its end in a later release. A
+ * field that the caller's struct lacks counts as zero, and one that the library lacks must be zero,
+ * or the call is wrong usage. What they point to is borrowed for the length of the call. */
 typedef struct {
     size_t size; /* sizeof(npk_options) as the caller was compiled */
     npk_progress_fn progress;
@@ -52,17 +58,25 @@ typedef struct {
     bool list_tensors;     /* npk_describe: list every tensor */
     int q2_0_group;        /* 64 or 128, for a GGUF whose type 42 fits both */
 
-    const char *target;   /* "flm" or "1bit" */
-    const char *encoding; /* one of the family's encodings; the default is the newest */
-    const char *layout;   /* image layout: "t2s2", "t2s1" or "pb16i" */
-    const char *like;     /* an installed model to take kernel keys and encoding from */
-    const char *rules;    /* a file of extra rows for marked Ryzen AI packs */
+    const char *target;      /* "flm" or "1bit" */
+    const char *encoding;    /* one of the family's encodings; the default is the newest */
+    const char *layout;      /* image layout: "t2s2", "t2s1" or "pb16i" */
+    const char *like;        /* an installed model to take kernel keys and encoding from */
+    const char *rules;       /* a file of extra rows for marked Ryzen AI packs */
+    const char *quantiser;   /* for weights that have to be requantised: "search" or "minmax" */
+    const char *from_layout; /* npk_stream: the layout of `from`, if nothing records it */
+
+    npk_notice_fn notice;
+    void *notice_user;
 } npk_options;
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
-                          false, false, 0, NULL, NULL, NULL, NULL, NULL}
+                          false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
+
+/* NPK_OPTIONS_INIT for callers without macros. `size` is that of their npk_options. */
+NPK_API void npk_options_init(npk_options *options, size_t size);
 
 /* "major.minor.patch"; static. */
 NPK_API const char *npk_version(void);

@@ -5,6 +5,8 @@
 #include "npupack/convert.h"
 #include "npupack/core.h"
 #include "npupack/kernel.h"
+#include "npupack/model.h"
 #include "npupack/pack.h"
+#include "npupack/run.h"
 
 #endif

@@ -1,4 +1,4 @@
-/* Describing, importing, streaming and verifying models.
+/* Describing, importing, streaming, verifying, exporting and installing models.
  *
  * Each call does what the program's command of that name does. If `report` is not NULL, it gets
  * the text that the command prints under --json, to be released with npk_report_free; after a
@@ -31,6 +31,36 @@ NPK_API npk_status npk_stream(const char *dir, const char *from, const npk_optio
  * that the report lists problems. */
 NPK_API npk_status npk_verify(const char *path, const char *against, const npk_options *options,
                               char **report, npk_error *err);
+
+/* Zero it, and set `size`. */
+typedef struct {
+    size_t size;
+    const char *path;  /* a model directory or container */
+    const char *dir;   /* the folder to write */
+    const char *dtype; /* "bf16", which NULL means too, or "f32" */
+} npk_export_request;
+
+/* Decodes a model into a Hugging Face folder, whole or not at all. */
+NPK_API npk_status npk_export(const npk_export_request *request, const npk_options *options,
+                              char **report, npk_error *err);
+
+/* Zero it, and set `size`. */
+typedef struct {
+    size_t size;
+    const char *dir;     /* the model directory */
+    const char *tag;     /* NAME:SIZE, or NAME to take the base's size */
+    const char *base;    /* the tag of the model that it was tuned from; NULL to look for it */
+    const char *flm_dir; /* the folder with FastFlowLM's own model_list.json; NULL to look for it */
+} npk_install_request;
+
+/* Registers a directory with FastFlowLM. options->force replaces a tag that was installed this way,
+ * and no other. */
+NPK_API npk_status npk_install(const npk_install_request *request, const npk_options *options,
+                               char **report, npk_error *err);
+
+/* Undoes that. `dir` and `base` are not used. */
+NPK_API npk_status npk_uninstall(const npk_install_request *request, const npk_options *options,
+                                 char **report, npk_error *err);
 
 #ifdef __cplusplus
 }

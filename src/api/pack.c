@@ -1,8 +1,10 @@
 /* The public calls of npupack/pack.h. */
 #include "npupack/pack.h"
 
+#include "command/export/export.h"
 #include "command/import/import.h"
 #include "command/info/info.h"
+#include "command/install/install.h"
 #include "command/stream/stream.h"
 #include "command/verify/verify.h"
 
@@ -29,7 +31,7 @@ npk_status npk_import(const char *source, const char *dir, const npk_options *op
     npk_json *tree = NULL;
     npk_status status = begin(&job, options, source, err);
     if (status == NPK_OK)
-        status = npk_import_model(&job, source, dir, NPK_REQUANT_SEARCH, &tree, err);
+        status = npk_import_model(&job, source, dir, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 
@@ -38,10 +40,11 @@ npk_status npk_stream(const char *dir, const char *from, const npk_options *opti
 {
     npk_job job;
     npk_json *tree = NULL;
-    npk_stream_source images = {from, NULL};
+
     npk_status status = begin(&job, options, dir, err);
     if (status == NPK_OK)
-        status = npk_stream_dir(&job, dir, from ? &images : NULL, &tree, err);
+        status = npk_stream_dir(&job, dir, &(npk_stream_source){from, job.options.from_layout},
+                                &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 
@@ -53,7 +56,42 @@ npk_status npk_verify(const char *path, const char *against, const npk_options *
     npk_status status = begin(&job, options, path, err);
     if (status == NPK_OK)
         status = npk_verify_path(&job, path, against, &tree, err);
+
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_export(const npk_export_request *request, const npk_options *options, char **report,
+                      npk_error *err)
+{
+    npk_job job;
+    npk_export_request asked;
+    npk_json *tree = NULL;
+    npk_status status = npk_job_init_for(&job, options, &asked, sizeof asked, request, err);
     if (status == NPK_OK)
-        status = npk_verify_verdict(tree, err);
+        status = npk_export_folder(&job, &asked, &tree, err);
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_install(const npk_install_request *request, const npk_options *options,
+                       char **report, npk_error *err)
+{
+    npk_job job;
+    npk_install_request asked;
+    npk_json *tree = NULL;
+    npk_status status = npk_job_init_for(&job, options, &asked, sizeof asked, request, err);
+    if (status == NPK_OK)
+        status = npk_install_model(&job, &asked, &tree, err);
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_uninstall(const npk_install_request *request, const npk_options *options,
+                         char **report, npk_error *err)
+{
+    npk_job job;
+    npk_install_request asked;
+    npk_json *tree = NULL;
+    npk_status status = npk_job_init_for(&job, options, &asked, sizeof asked, request, err);
+    if (status == NPK_OK)
+        status = npk_uninstall_model(&job, &asked, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }

@@ -9,14 +9,23 @@
 /* Of the 256 MiB that a conversion may hold, the share for all threads' scratch. */
 #define SCRATCH_BUDGET ((size_t)128 << 20)
 
-const char *npk_version(void)
+/* Copies a caller's struct that starts with its size, which may be another release's, into ours. */
+static npk_status copy_sized(void *ours, size_t our_size, const void *theirs, const char *name,
+                             npk_error *err)
 {
-    return NPK_VERSION;
-}
-
-void npk_report_free(char *report)
-{
-    free(report);
+    enum { LARGEST = 4096 };
+    size_t size = theirs ? *(const size_t *)theirs : 0;
+    memset(ours, 0, our_size);
+    if (size < sizeof size || size > LARGEST)
+        return npk_fail(err, NPK_ERR_USAGE, "%s is NULL, or its size is not set", name);
+    memcpy(ours, theirs, NPK_MIN(size, our_size));
+    for (size_t at = our_size; at < size; at++)
+        if (((const char *)theirs)[at])
+            return npk_fail(err, NPK_ERR_USAGE,
+                            "%s sets a field that libnpupack " NPK_VERSION
+                            " does not have; upgrade the library",
+                            name);
+    return NPK_OK;
 }
 
 npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err)
@@ -25,7 +34,7 @@ npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err
     if (options && options->size < offsetof(npk_options, progress))
         return npk_fail(err, NPK_ERR_USAGE, "options.size is not set; use NPK_OPTIONS_INIT");
     if (options)
-        memcpy(&job->options, options, NPK_MIN(options->size, sizeof job->options));
+        NPK_TRY(copy_sized(&job->options, sizeof job->options, options, "options", err));
     job->options.size = sizeof job->options;
 
     int threads = job->options.threads;
@@ -38,6 +47,13 @@ npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err
     if (!threads)
         job->options.threads = NPK_MIN(npk_os_core_count(), NPK_MAX_THREADS);
     return npk_cpu_choose(&job->cpu, err);
+}
+
+npk_status npk_job_init_for(npk_job *job, const npk_options *options, void *ours, size_t our_size,
+                            const void *request, npk_error *err)
+{
+    NPK_TRY(npk_job_init(job, options, err));
+    return copy_sized(ours, our_size, request, "the request", err);
 }
 
 void npk_job_free(npk_job *job)
@@ -92,6 +108,8 @@ npk_status npk_job_finish(npk_job *job, npk_status status, npk_json *tree, char 
     }
     if (report)
         *report = text.data;
+    for (size_t i = 0; job->options.notice && i < npk_notes_count(&job->notices); i++)
+        job->options.notice(job->options.notice_user, npk_notes_at(&job->notices, i)->message);
     npk_json_free(tree);
     npk_job_free(job);
     return status;

@@ -20,9 +20,13 @@ typedef struct {
     _Atomic uint64_t done;
 } npk_job;
 
-/* `options` may be NULL, or from an older release. Call npk_job_free whatever this returns. */
+/* `options` may be NULL, or from another release. Call npk_job_free whatever this returns. */
 npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err);
 void npk_job_free(npk_job *job);
+
+/* The same for a call with a request, which is copied into `ours` as the options are. */
+npk_status npk_job_init_for(npk_job *job, const npk_options *options, void *ours, size_t our_size,
+                            const void *request, npk_error *err);
 
 #define npk_notice(job, ...) npk_notes_add(&(job)->notices, NULL, __VA_ARGS__)
 
@@ -37,7 +41,8 @@ npk_status npk_job_advance(npk_job *job, uint64_t bytes, int worker, npk_error *
 /* Adds the key "notices" to `report` and appends it to `text` as JSON. */
 npk_status npk_job_report(const npk_job *job, npk_json *report, npk_text *text, npk_error *err);
 
-/* Ends a public call: frees the job and `tree`, and gives its text to *report if that is wanted.
+/* Ends a public call: delivers the notices, frees the job and `tree`, and gives the tree's text to
+ * *report if that is wanted.
  * Returns `status`, unless memory runs out. */
 npk_status npk_job_finish(npk_job *job, npk_status status, npk_json *tree, char **report,
                           npk_error *err);

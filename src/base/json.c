@@ -37,6 +37,7 @@ typedef struct {
     npk_json_scanner scanner;
     npk_text word;
     size_t cost;
+    bool bounded; /* by MAX_TREE_COST */
 } parser;
 
 static npk_status parse_value(parser *p, npk_json **value, npk_error *err);
@@ -78,7 +79,7 @@ static npk_status parse_value(parser *p, npk_json **value, npk_error *err)
     char next = npk_json_peek(&p->scanner);
     *value = NULL;
     p->cost += next == '{' ? OBJECT_COST : VALUE_COST;
-    if (p->cost > MAX_TREE_COST)
+    if (p->bounded && p->cost > MAX_TREE_COST)
         return npk_refuse(err, "%s: too many JSON values; they would take over %d MiB",
                           p->scanner.origin, MAX_TREE_COST >> 20);
     if (next == '{' || next == '[') {
@@ -103,10 +104,9 @@ static npk_status parse_value(parser *p, npk_json **value, npk_error *err)
     return *value ? NPK_OK : npk_no_memory(err);
 }
 
-npk_status npk_json_parse(const char *text, size_t size, const char *origin, npk_json **tree,
-                          npk_error *err)
+static npk_status parse(npk_json_scanner scanner, bool bounded, npk_json **tree, npk_error *err)
 {
-    parser p = {.scanner = npk_json_scan(text, size, origin)};
+    parser p = {.scanner = scanner, .bounded = bounded};
     npk_json_scanner check = p.scanner; /* bounds the depth before anything is built */
     *tree = NULL;
     NPK_TRY(npk_json_skip(&check, NULL, err));
@@ -118,6 +118,17 @@ npk_status npk_json_parse(const char *text, size_t size, const char *origin, npk
         *tree = NULL;
     }
     return status;
+}
+
+npk_status npk_json_parse(const char *text, size_t size, const char *origin, npk_json **tree,
+                          npk_error *err)
+{
+    return parse(npk_json_scan(text, size, origin), true, tree, err);
+}
+
+npk_status npk_json_parse_report(const char *report, npk_json **tree, npk_error *err)
+{
+    return parse(npk_json_scan(report, strlen(report), "the report"), false, tree, err);
 }
 
 npk_status npk_json_load(const char *path, npk_arena *owner, npk_json **tree, npk_error *err)

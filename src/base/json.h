@@ -26,6 +26,9 @@ typedef enum {
 npk_status npk_json_parse(const char *text, size_t size, const char *origin, npk_json **tree,
                           npk_error *err);
 
+/* The same for text that the library has just printed, which needs no limit on its size. */
+npk_status npk_json_parse_report(const char *report, npk_json **tree, npk_error *err);
+
 /* Reads a file that must hold an object. With an arena, the tree is freed along with it. */
 npk_status npk_json_load(const char *path, npk_arena *owner, npk_json **tree, npk_error *err);
 

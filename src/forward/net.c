@@ -183,7 +183,7 @@ npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions
         .dims = &model->dims,
         .ops = npk_ops_for(job->cpu),
         .arena = arena,
-        .reader = {.cpu = job->cpu, .clamp = job->options.clamp},
+        .reader = {.cpu = job->cpu, .clamp = model->options.clamp},
         .epsilon = (float)model->arch.epsilon,
 
         .positions = positions,

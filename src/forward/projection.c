@@ -86,7 +86,7 @@ npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_floa
         .decoders = decoders,
     };
     for (int i = 0; i < threads; i++)
-        decoders[i].reader = (npk_reader){.cpu = job->cpu, .clamp = job->options.clamp};
+        decoders[i].reader = (npk_reader){.cpu = job->cpu, .clamp = model->options.clamp};
     NPK_TRY(npk_arena_own(arena, release_projector, p, err));
     if (in_float || !model->container)
         return NPK_OK;

@@ -1,17 +1,35 @@
-/* Every source as one model: a config, named tensors, and where the tokenizer comes from. */
+/* Every source as one model: a config, named tensors, and where the tokenizer comes from.
+ * source/open.h opens one. An open model may be read by many threads. */
 #ifndef NPK_MODEL_MODEL_H
 #define NPK_MODEL_MODEL_H
 
 #include "base/job.h"
+#include "base/path.h"
 #include "model/arch.h"
 #include "model/tensor.h"
-#include "source/sniff.h"
 
 #define NPK_EMBEDDING "model.embed_tokens.weight"
 #define NPK_HEAD      "lm_head.weight"
 
 /* The engine rotates the input of a head's images with this block, whatever the config says. */
 enum { NPK_HEAD_FOLD_BLOCK = 1024 };
+
+/* What a path turned out to hold. */
+typedef struct {
+    const struct npk_source *source;
+    bool is_folder;
+    npk_path file; /* the GGUF, safetensors file, container or graph; "" for a folder without one */
+    npk_path dir;  /* the folder given, or else the file's, found without following links */
+} npk_input;
+
+/* How one model is to be read. Zero is the default; the first six are as in npk_options. */
+typedef struct {
+    const char *target, *encoding; /* of a container without a manifest */
+    const char *rules;
+    int q2_0_group;
+    bool round_scale, clamp;
+    const struct npk_model *geometry; /* stands in for the config.json of a bare container */
+} npk_open_options;
 
 typedef struct npk_model {
     npk_arena arena;    /* owns everything below, open files included */
@@ -35,46 +53,26 @@ typedef struct npk_model {
     const struct npk_had1 *fold; /* the sign table of a folded model, or NULL */
     uint32_t fold_block;
     bool has_f32_scales; /* its codes come with scales that bf16 would round */
-    const struct npk_encoding
-        *encoding; /* of a container: its manifest's, the one asked for, or a guess */
 
-    const npk_input *input;                    /* what `path` turned out to be */
-    const struct npk_model *source;            /* as given to npk_model_open_against */
-    const struct npk_safetensors *safetensors; /* the header of a source in that framing */
+    npk_input input;
+    npk_open_options options;
+    const struct npk_safetensors *safetensors; /* a checkpoint's header */
     const struct npk_gguf *gguf;               /* a GGUF source, which holds its tokenizer */
     const char *dir;                           /* or else the folder with the tokenizer files */
     const struct npk_container *container;     /* a Q4NX source */
+    const struct npk_encoding *encoding;       /* and what that is stored as */
 } npk_model;
 
-/* Reads headers only. What makes the whole unreadable fails; what concerns single tensors is left
- * in `refusals`, for the caller to report together. An open model may be read by many threads. */
-npk_status npk_model_open(npk_job *job, const char *path, npk_model **model, npk_error *err);
-
-/* The same for a model beside the one that the job's target and encoding describe. */
-npk_status npk_model_open_source(npk_job *job, const char *path, npk_model **model, npk_error *err);
-
-/* The same, but a bare container that has no config.json takes the geometry of `source`. */
-npk_status npk_model_open_against(npk_job *job, const char *path, const npk_model *source,
-                                  npk_model **out, npk_error *err);
-
-void npk_model_close(npk_model *model); /* NULL is allowed */
-
-/* Refuses a source that ends in zeros, as an unfinished download does. Reads a little data. */
-npk_status npk_model_check_tail(const npk_model *model, npk_error *err);
+void npk_model_free(npk_model *model); /* NULL is allowed */
 
 /* Borrowed, or NULL. `suffix` follows "model.layers.<layer>.". */
 const npk_tensor *npk_model_find(const npk_model *model, const char *name);
 const npk_tensor *npk_model_find_in_layer(const npk_model *model, uint32_t layer,
                                           const char *suffix);
 
-/* For sources. A loader gets a model with `path`, `name` and `input` set. It sets `format`, calls
- * npk_model_set_config, and adds tensors. npk_model_open then matches them with the family's
- * table, checks their shapes, refuses what is missing or unknown, and ties the head. */
-typedef npk_status (*npk_model_loader)(npk_model *model, npk_job *job, npk_error *err);
-
-/* What npk_model_open does to a zeroed model before its loader, and after it. */
-npk_status npk_model_begin(npk_model *model, const char *path, npk_error *err);
-npk_status npk_model_finish(npk_model *model, npk_error *err);
+/* A folded model's ternary matrices expect a rotated input. This view of one expects a plain input.
+ */
+npk_tensor npk_model_unfolded(const npk_model *model, const npk_tensor *tensor);
 
 /* Takes over `config` and reads `dims` from it. `origin` names its file in errors. */
 npk_status npk_model_set_config(npk_model *model, const struct npk_family *family, npk_json *config,

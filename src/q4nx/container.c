@@ -55,8 +55,8 @@ static npk_status find_family(const npk_model *model, const npk_container *conta
     const char *model_type = npk_json_get_string(config, "model_type", "");
     *family = container->manifest ? npk_family_by_name(container->manifest->family)
                                   : npk_family_by_model_type(model_type);
-    if (!*family && model->source && !container->manifest)
-        *family = model->source->family;
+    if (!*family && model->options.geometry && !container->manifest)
+        *family = model->options.geometry->family;
     if (*family)
         return NPK_OK;
     return npk_refuse(err, "%s: the model type '%s' is not supported; we know %s", origin,
@@ -74,7 +74,7 @@ static npk_json *copy_members(const npk_json *from)
 
 static npk_status read_config(npk_model *model, npk_container *container, npk_error *err)
 {
-    const npk_model *source = model->source;
+    const npk_model *source = model->options.geometry;
     container->has_config = npk_dir_has(model->dir, NPK_CONFIG_FILE);
     if (!container->has_config && source)
         return npk_model_set_config(model, source->family, copy_members(source->config),
@@ -83,7 +83,7 @@ static npk_status read_config(npk_model *model, npk_container *container, npk_er
         return npk_refuse(err,
                           "%s has no config.json beside it, and a container alone does not "
                           "say what its tensors are",
-                          model->input->file.text);
+                          model->input.file.text);
     npk_path path;
     npk_json *config;
     const npk_family *family;
@@ -102,8 +102,8 @@ static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
     if (!container->has_config)
         return 0;
     uint32_t known = container->manifest ? container->manifest->ffn : stated;
-    if (known == stated && model->source)
-        known = model->source->dims.ffn;
+    if (known == stated && model->options.geometry)
+        known = model->options.geometry->dims.ffn;
     if (known < stated && stated == npk_padded_ffn(known)) {
         model->dims.ffn = known;
         npk_json_put_int(model->config, "intermediate_size", known);
@@ -124,8 +124,8 @@ uint64_t npk_fold_checksum(const npk_had1 *fold)
 static npk_status read_fold(npk_model *model, npk_container *container, npk_error *err)
 {
     if (!container->has_config) {
-        model->fold = model->source->fold;
-        model->fold_block = model->source->fold_block;
+        model->fold = model->options.geometry->fold;
+        model->fold_block = model->options.geometry->fold_block;
         return NPK_OK;
     }
     const char *name = npk_json_get_string(model->config, "q4nx_hadamard", "");
@@ -178,11 +178,10 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
     npk_manifest *manifest;
     if (!container)
         return npk_no_memory(err);
-    model->format = "q4nx";
-    model->dir = model->input->dir.text;
+
+    model->dir = model->input.dir.text;
     model->container = container;
-    NPK_TRY(npk_container_open(&model->arena, model->input, &header, &manifest, err));
-    model->safetensors = manifest ? NULL : header; /* our own may rightly end in zeros */
+    NPK_TRY(npk_container_open(&model->arena, &model->input, &header, &manifest, err));
     container->header = header;
     container->file = header->files.items[0];
     container->manifest = manifest;

@@ -16,6 +16,7 @@ typedef struct npk_container {
     npk_list slots;               /* of npk_slot, each with its entry's file and offset */
 } npk_container;
 
+/* The `load` of npk_q4nx_source. */
 npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err);
 
 /* The container's header, and its manifest or NULL. */

@@ -252,7 +252,7 @@ static npk_status take_manifests_encoding(matcher *m, npk_job *job, npk_error *e
 {
     npk_model *model = m->model;
     const npk_manifest *manifest = m->container->manifest;
-    const npk_options *asked = &job->options;
+    const npk_open_options *asked = &model->options;
     const npk_target *target = NULL;
     if (npk_target_parse(manifest->target, &target, NULL) == NPK_OK && target)
         model->encoding = npk_encoding_find(model->family, target, manifest->encoding);
@@ -275,9 +275,9 @@ static npk_status choose_encoding(matcher *m, npk_job *job, npk_error *err)
     if (m->container->manifest)
         return take_manifests_encoding(m, job, err);
     const npk_target *target = npk_likely_target(model, m->container->header);
-    NPK_TRY(npk_target_parse(job->options.target, &target, err));
-    NPK_TRY(npk_encoding_choose(model, target, job->options.encoding, NULL, best, err));
-    if (job->options.encoding)
+    NPK_TRY(npk_target_parse(model->options.target, &target, err));
+    NPK_TRY(npk_encoding_choose(model, target, model->options.encoding, NULL, best, err));
+    if (model->options.encoding)
         return NPK_OK;
     for (const char *const *name = npk_target_support(target, model->family->name)->encodings;
          *name; name++) {

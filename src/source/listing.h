@@ -1,10 +1,9 @@
-/* The tensors of a GGUF, safetensors model or container in one form, and the tables made of it. */
+/* An input's tensors as its files hold them, whether or not it opens as a model. */
 #ifndef NPK_SOURCE_LISTING_H
 #define NPK_SOURCE_LISTING_H
 
-#include "base/job.h"
-#include "format/gguf.h"
 #include "format/safetensors.h"
+#include "model/model.h"
 
 typedef struct {
     npk_safetensors_entry stored; /* of a GGUF: its type as dtype, and the outermost length first */
@@ -17,35 +16,26 @@ typedef struct {
     bool is_assumed; /* kind, weights and shape are what the chunk width suggests, with padding */
 } npk_listed;
 
+/* Starts with `job` set and the rest zero. All that it holds goes with the arena. */
 typedef struct {
+    npk_job *job;
+    npk_arena arena;
     npk_listed *items;
     size_t count;
+    const npk_list *files; /* of npk_file */
+
+    const char *section_key; /* the report's part for this format */
+    npk_json *section;
+    const npk_json *stated, *config; /* where the sizes are, the first before the second; or NULL */
+    const char *geometry; /* if not NULL, the section gets a note that names this origin of them */
+    bool has_side_files;  /* its config and tokenizer are files of the folder */
 } npk_listing;
 
-struct npk_container;
+/* Makes `items` and an empty section. */
+npk_status npk_listing_reserve(npk_listing *listing, size_t count, npk_error *err);
 
-/* info_listing.c */
-npk_status npk_list_gguf(npk_listing *listing, npk_arena *arena, const npk_gguf *gguf,
-                         npk_error *err);
-npk_status npk_list_checkpoint(npk_listing *listing, npk_arena *arena, const npk_safetensors *set,
-                               npk_error *err);
-
-/* `container` is NULL if the file did not open as a model. */
-npk_status npk_list_container(npk_listing *listing, npk_arena *arena, npk_job *job,
-                              const npk_safetensors *set, const struct npk_container *container,
-                              npk_error *err);
-
-/* info_census.c: puts the counts of the 1bit engine's report into `section`. `layer_types` is the
- * config's list, or NULL. */
-npk_status npk_put_census(npk_json *section, const npk_listing *listing,
-                          const npk_json *layer_types, npk_error *err);
-
-/* info_tables.c: puts "weights", "bits_per_weight", "bytes_by_role" and "groups" into `report`,
- * and with options.list_tensors "tensors". */
-npk_status npk_put_tables(npk_json *report, npk_job *job, const npk_listing *listing,
-                          npk_error *err);
-
-/* Adds `amount` to the number under `key`, which starts at 0. */
-void npk_tally(npk_json *object, const char *key, uint64_t amount);
+/* The same, filled with the entries of a safetensors header and the config beside it. */
+npk_status npk_list_framed(npk_listing *listing, const npk_input *input, const npk_safetensors *set,
+                           const char *(*role_of)(const char *name), npk_error *err);
 
 #endif

@@ -18,6 +18,12 @@ typedef struct {
 npk_status npk_gguf_vocab_read(npk_gguf_vocab *vocab, const npk_gguf *gguf, npk_job *job,
                                npk_error *err);
 
+/* NULL if there is no such token. */
+static inline const char *npk_gguf_vocab_token(const npk_gguf_vocab *vocab, int64_t id)
+{
+    return id >= 0 && (uint64_t)id < vocab->count ? vocab->tokens[id].text : NULL;
+}
+
 /* Whether a token is matched whole, before the text is split. */
 bool npk_gguf_vocab_is_added(const npk_gguf_vocab *vocab, size_t id);
 

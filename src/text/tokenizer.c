@@ -24,7 +24,6 @@ struct npk_tokenizer {
     npk_list normalisers, pre_tokenizers, added;
     const added_token *by_first_byte[2][256]; /* [whether it is sought in normalised text] */
     bool byte_level;
-    int64_t bos;
 };
 
 npk_status npk_tokens_push(npk_tokens *tokens, uint32_t id, npk_error *err)
@@ -114,7 +113,7 @@ static npk_status read_parts(npk_tokenizer *t, const npk_tokenizer_outline *outl
         NPK_TRY(read_added(t, npk_json_at(added, i), origin, err));
     const npk_json *decoder = npk_json_get(settings, "decoder");
     t->byte_level = !decoder || decodes_byte_level(decoder);
-    t->bos = npk_tokenizer_outline_frame(outline, false);
+
     return NPK_OK;
 }
 
@@ -146,11 +145,6 @@ void npk_tokenizer_free(npk_tokenizer *tokenizer)
     if (tokenizer)
         npk_arena_free(&tokenizer->arena);
     free(tokenizer);
-}
-
-int64_t npk_tokenizer_bos(const npk_tokenizer *tokenizer)
-{
-    return tokenizer->bos;
 }
 
 /* The character that starts at `at`; -1 at the end. */

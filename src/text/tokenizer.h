@@ -28,7 +28,4 @@ npk_status npk_tokenizer_encode(const npk_tokenizer *tokenizer, const char *text
 /* Appends a token's bytes, which may be part of a character; nothing if there is no such token. */
 void npk_tokenizer_decode(const npk_tokenizer *tokenizer, uint32_t id, npk_text *text);
 
-/* The id that the post-processor puts before a text, or -1. */
-int64_t npk_tokenizer_bos(const npk_tokenizer *tokenizer);
-
 #endif

@@ -119,7 +119,7 @@ static void the_call_reports_and_can_be_cancelled(void **state)
 
     npk_conversion conversion = {0, input.text, output.text, "t2", "t2s2", NULL, c->cols, c->rows};
     char *report;
-    assert_fails(npk_convert(&conversion, NULL, &report, &err), NPK_ERR_USAGE, "_INIT");
+    assert_fails(npk_convert(&conversion, NULL, &report, &err), NPK_ERR_USAGE, "size is not set");
     conversion.size = sizeof conversion;
     npk_options options = NPK_OPTIONS_INIT;
     options.progress = cancel;

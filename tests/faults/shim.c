@@ -4,12 +4,13 @@
  *     FAULT_AT      which of them goes wrong, from 1
  *     FAULT_ACTION  "fail" it; fail it and "all" later ones that need space; raise the
  *                   signal of this number before it; or "slow" it down by 0.2 s
- *     FAULT_LACKS   what the file system is without: "exchange", "links", "space"
+ *     FAULT_LACKS   what the system is without: "exchange", "links", "space", "threads"
  *     FAULT_TOTAL   a file that gets, at exit, the numbers of the calls that were renames and
  *                   then that of the last call */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -158,6 +159,15 @@ int statvfs64(const char *path, struct statvfs64 *info)
     if (strstr(lacks, "space"))
         info->f_bavail = 1;
     return result;
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *settings, void *(*work)(void *),
+                   void *argument)
+{
+    if (!is_lacking("threads", EAGAIN))
+        return REAL(pthread_create)(thread, settings, work, argument);
+    fputs("a thread was refused\n", stderr);
+    return EAGAIN;
 }
 
 /* dlsym may allocate, so the allocator is reached by glibc's second names for it. */

@@ -12,7 +12,7 @@ static void encode_and_decode(const npk_tokenizer *tokenizer, const char *text, 
     npk_tokenizer_encode(tokenizer, text, size, &tokens, NULL);
     for (size_t i = 0; i < tokens.count; i++)
         npk_tokenizer_decode(tokenizer, tokens.ids[i], &decoded);
-    npk_tokenizer_decode(tokenizer, (uint32_t)npk_tokenizer_bos(tokenizer), &decoded);
+    npk_tokenizer_decode(tokenizer, UINT32_MAX, &decoded);
     npk_text_free(&decoded);
     npk_tokens_free(&tokens);
 }

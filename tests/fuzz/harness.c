@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "command/import/plan.h"
 #include "command/info/info.h"
+#include "source/open.h"
 #include "text/files.h"
 
 #define SEPARATOR "\n--file--\n"
@@ -109,10 +110,11 @@ void fuzz_model(const char *path)
     if (npk_os_kind(path) != NPK_MISSING &&
         fuzz_accepted(npk_info(&job, path, &report, &err), &err)) {
         if (npk_json_get(report, "model")) {
-            fuzz_require(npk_model_open(&job, path, &model, &err) == NPK_OK);
+            fuzz_require(npk_source_open(&job, path, npk_open_options_of(&job), &model, &err) ==
+                         NPK_OK);
             read_last_rows(&job, model);
             plan_import(&job, model);
-            npk_model_close(model);
+            npk_model_free(model);
         }
         npk_json_free(report);
     }

@@ -159,6 +159,9 @@ def test_bash_completes_commands_flags_and_choices():
 
     assert offered("i") == {"info", "import", "install"}
     assert offered("import x --target ") == {"flm", "1bit"}
+    assert offered("import x --stream t") == {"t2s1", "t2s2"}
+    assert offered("import x --encoding q4_k") == {"q4_k", "q4_k-mtp"}
+    assert offered("convert a b --to f") == {"f32"}
     assert offered("import x -o ") == set()  # left to the shell, as a path
     for command in commands():
         assert offered(f"{command} -") == flags_of(command)

@@ -282,3 +282,12 @@ def test_force_keeps_what_is_not_ours(tmp_path):
     assert (out / "latest").is_symlink()
     assert refusal("import", job.args[1], "-o", out / "notes", "--force", status=2)
     assert snapshot(job.root) == job.new
+
+
+def test_work_goes_on_when_no_thread_can_be_started(tmp_path):
+    source = checkpoint("qwen3").save(tmp_path / "source")
+    run("import", source, "-o", tmp_path / "many", "--threads", 4)
+    alone = {"LD_PRELOAD": str(SHIM), "FAULT_LACKS": "threads"}
+    done = run("import", source, "-o", tmp_path / "one", "--threads", 4, env=alone)
+    assert "a thread was refused" in done.stderr
+    assert snapshot(tmp_path / "one") == snapshot(tmp_path / "many")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hf_folder import checkpoint
 from numpy_forward import Forward, log_softmax
 from program import refusal, report, run
 from talking_models import (
@@ -203,6 +204,17 @@ def test_it_stops_at_a_stop_id_or_the_end_of_the_context(tmp_path, small, file):
     edit_json(copy / file, eos_token_id=[299, stop])
     stopped = report("run", copy, "--tokens", "1,2")
     assert (stopped["ids"], stopped["end"]) == (free["ids"][: free["ids"].index(stop)], "stop")
+
+
+def test_a_source_stops_where_its_import_does(tmp_path):
+    source = checkpoint("qwen3").save(tmp_path / "source")
+    flags = ["--tokens", "1,2", "-n", 20]
+    free = report("run", source, *flags, "--ignore-stop")["ids"]
+    (source / "generation_config.json").write_text(json.dumps({"eos_token_id": [258, free[0]]}))
+    run("import", source, "-o", tmp_path / "packed")
+    for model in (source, tmp_path / "packed"):
+        stopped = report("run", model, *flags)
+        assert (stopped["ids"], stopped["end"]) == ([], "stop")
 
 
 def test_bos_is_added_once_where_the_config_asks(tmp_path, small):

@@ -229,18 +229,3 @@ npk_status npk_convert_tensor(npk_job *job, const npk_conversion *conversion, np
     npk_arena_free(&c.arena);
     return status;
 }
-
-npk_status npk_convert(const npk_conversion *conversion, const npk_options *options, char **report,
-                       npk_error *err)
-{
-    if (report)
-        *report = NULL;
-    if (!conversion || conversion->size < sizeof *conversion)
-        return npk_fail(err, NPK_ERR_USAGE, "conversion.size is not set; use NPK_CONVERSION_INIT");
-    npk_job job;
-    npk_json *tree = NULL;
-    npk_status status = npk_job_init(&job, options, err);
-    if (status == NPK_OK)
-        status = npk_convert_tensor(&job, conversion, &tree, err);
-    return npk_job_finish(&job, status, tree, report, err);
-}

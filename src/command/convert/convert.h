@@ -1,4 +1,4 @@
-/* npk_convert for a caller that has a job already. */
+/* One ternary matrix from one format to another. */
 #ifndef NPK_COMMAND_CONVERT_CONVERT_H
 #define NPK_COMMAND_CONVERT_CONVERT_H
 

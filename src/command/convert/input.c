@@ -8,7 +8,7 @@
 #include "base/half.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
-#include "source/sniff.h"
+#include "source/open.h"
 
 static npk_status read_t2(const npk_convert_input *input, npk_cpu cpu, uint32_t band,
                           uint32_t count, uint8_t *t2, npk_error *err)
@@ -148,13 +148,13 @@ static npk_status open_tensor(npk_convert_input *input, const npk_job *job, npk_
     if (!input->source.name)
         return npk_no_memory(err);
     NPK_TRY(npk_sniff(asked->input, &found, err));
-    if (found.kind == NPK_INPUT_HF_FOLDER || found.kind == NPK_INPUT_RYZEN_PACK)
+    if (found.source == &npk_ryzen_source || !*found.file.text)
         return npk_refuse(err, "%s has no ternary tensors; expected a GGUF or a container",
                           asked->input);
     const char *path = npk_arena_printf(arena, "%s", found.file.text);
     if (!path)
         return npk_no_memory(err);
-    if (found.kind == NPK_INPUT_GGUF)
+    if (found.source == &npk_gguf_source)
         NPK_TRY(open_gguf_tensor(input, job, arena, path, asked->tensor, err));
     else
         NPK_TRY(open_container_tensor(input, arena, path, asked, err));

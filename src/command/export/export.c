@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "command/verify/verify.h"
 #include "q4nx/container.h"
+#include "source/open.h"
 #include "text/files.h"
 
 #define WEIGHTS_FILE "model.safetensors"
@@ -62,7 +63,7 @@ static npk_status check_replaceable(exporting *e, npk_error *err)
         return NPK_OK;
 
     npk_path source;
-    NPK_TRY(npk_os_resolve(&source, e->model->input->file.text, err));
+    NPK_TRY(npk_os_resolve(&source, e->model->input.file.text, err));
     if (npk_path_contains(dir, source.text))
         return npk_fail(err, NPK_ERR_USAGE, "%s holds the source; choose another directory",
                         e->out_dir);
@@ -119,11 +120,21 @@ static npk_json *make_report(const exporting *e)
     return report;
 }
 
-npk_status npk_export_folder(npk_job *job, const char *path, const char *out_dir,
-                             npk_float_type type, npk_json **report, npk_error *err)
+npk_status npk_export_folder(npk_job *job, const npk_export_request *request, npk_json **report,
+                             npk_error *err)
 {
-    exporting e = {.job = job, .out_dir = out_dir, .type = type};
-    npk_status status = npk_model_open(job, path, &e.model, err);
+    bool f32 = npk_equal(request->dtype, "f32");
+    *report = NULL;
+    if (!request->path || !request->dir)
+        return npk_fail(err, NPK_ERR_USAGE, "an export needs `path` and `dir`");
+    if (request->dtype && !f32 && !npk_equal(request->dtype, "bf16"))
+        return npk_fail(err, NPK_ERR_USAGE, "--dtype is '%s'; expected bf16 or f32",
+                        request->dtype);
+
+    exporting e = {
+        .job = job, .out_dir = request->dir, .type = f32 ? NPK_FLOAT_F32 : NPK_FLOAT_BF16};
+    npk_status status =
+        npk_source_open(job, request->path, npk_open_options_of(job), &e.model, err);
     if (status == NPK_OK)
         status = plan(&e, err);
     if (status == NPK_OK)
@@ -135,6 +146,6 @@ npk_status npk_export_folder(npk_job *job, const char *path, const char *out_dir
     npk_text_free(&e.weights.header);
     npk_notes_free(&e.refusals);
     npk_arena_free(&e.arena);
-    npk_model_close(e.model);
+    npk_model_free(e.model);
     return status;
 }

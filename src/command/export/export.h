@@ -5,10 +5,11 @@
 #include "codec/floats.h"
 #include "model/hf_names.h"
 #include "model/model.h"
+#include "npupack/pack.h"
 
-/* `type` is BF16 or F32. On success the caller frees *report. */
-npk_status npk_export_folder(npk_job *job, const char *path, const char *out_dir,
-                             npk_float_type type, npk_json **report, npk_error *err);
+/*  On success the caller frees *report. */
+npk_status npk_export_folder(npk_job *job, const npk_export_request *request, npk_json **report,
+                             npk_error *err);
 
 /* config.c: a config with which transformers loads the language model alone. The caller frees it.
  */

@@ -5,7 +5,6 @@
 #include "base/checked.h"
 #include "base/parallel.h"
 #include "command/export/export.h"
-#include "format/had1.h"
 #include "format/safetensors.h"
 
 static npk_safetensors_entry entry_of(const npk_export_part *part)
@@ -25,15 +24,6 @@ static npk_safetensors_entry entry_of(const npk_export_part *part)
     return entry;
 }
 
-/* In a folded model the ternary matrices, and no others, expect a rotated input. */
-static void unfold(const npk_model *model, npk_tensor *tensor)
-{
-    if (model->fold && npk_tensor_is_ternary(tensor)) {
-        tensor->unrotate_signs = npk_had1_find(model->fold, tensor->cols);
-        tensor->unrotate_block = model->fold_block;
-    }
-}
-
 static npk_status add_part(npk_export_weights *weights, const npk_model *model,
                            const npk_rule *rule, int layer, npk_float_type type, npk_error *err)
 {
@@ -46,9 +36,9 @@ static npk_status add_part(npk_export_weights *weights, const npk_model *model,
     if (!tensor || !place.name.text[0] || (npk_equal(name.text, NPK_HEAD) && !weights->has_head))
         return NPK_OK;
     npk_export_part *part = &weights->parts[weights->part_count++];
-    *part = (npk_export_part){*tensor, place,
+    *part = (npk_export_part){npk_model_unfolded(model, tensor), place,
                               rule->storage == NPK_AS_F32_VECTOR ? NPK_FLOAT_F32 : type, 0};
-    unfold(model, &part->tensor);
+
     return NPK_OK;
 }
 

@@ -12,6 +12,7 @@
 #include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
+#include "source/open.h"
 #include "target/flm_bases.h"
 #include "text/files.h"
 
@@ -38,7 +39,7 @@ static npk_status open_like(importer *im, npk_error *err)
     const char *path = im->job->options.like;
     if (!path)
         return NPK_OK;
-    NPK_TRY(npk_model_open_source(im->job, path, &im->like, err));
+    NPK_TRY(npk_source_open(im->job, path, npk_source_options(im->job, NULL), &im->like, err));
     if (!im->like->container)
         return npk_fail(err, NPK_ERR_USAGE,
                         "--like wants an installed model's directory, with "
@@ -88,7 +89,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     const npk_encoding *encoding;
     const npk_target *target = NULL;
     NPK_TRY(npk_target_parse(job->options.target, &target, err));
-    NPK_TRY(npk_model_open_source(job, source, &im->model, err));
+    NPK_TRY(npk_source_open(job, source, npk_source_options(job, NULL), &im->model, err));
     NPK_TRY(open_like(im, err));
     if (!target)
         target = npk_default_target(im->like ? im->like : im->model);
@@ -113,7 +114,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
 
 static npk_status refuse_if_inside(const importer *im, const npk_model *model, npk_error *err)
 {
-    const char *const paths[] = {model->path, model->input->file.text, model->input->dir.text};
+    const char *const paths[] = {model->path, model->input.file.text, model->input.dir.text};
     for (size_t i = 0; i < NPK_COUNT(paths); i++) {
         npk_path resolved;
         if (*paths[i] && npk_os_resolve(&resolved, paths[i], NULL) == NPK_OK &&
@@ -258,6 +259,11 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     bool dry_run = im->job->options.dry_run;
     if (!im->dir && !dry_run)
         return npk_fail(err, NPK_ERR_USAGE, "an import needs an output directory");
+    const char *quantiser = im->job->options.quantiser;
+    im->method = npk_equal(quantiser, "minmax") ? NPK_REQUANT_MINMAX : NPK_REQUANT_SEARCH;
+    if (quantiser && im->method != NPK_REQUANT_MINMAX && !npk_equal(quantiser, "search"))
+        return npk_fail(err, NPK_ERR_USAGE, "--quantiser is '%s'; expected search or minmax",
+                        quantiser);
     NPK_TRY(prepare(im, source, err));
     im->report = npk_json_object();
     describe(im);
@@ -270,10 +276,10 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     return dry_run ? NPK_OK : npk_output_commit_dir(&im->output, was_ours, im->old_manifest, err);
 }
 
-npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_requant method,
-                            npk_json **report, npk_error *err)
+npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_json **report,
+                            npk_error *err)
 {
-    importer im = {.job = job, .dir = dir, .method = method};
+    importer im = {.job = job, .dir = dir};
     npk_status status = import(&im, source, err);
     *report = status == NPK_OK ? npk_json_share(im.report) : NULL;
     npk_output_release(&im.output);
@@ -281,7 +287,7 @@ npk_status npk_import_model(npk_job *job, const char *source, const char *dir, n
     npk_json_free(im.config);
     npk_notes_free(&im.refusals);
     npk_plan_free(&im.plan);
-    npk_model_close(im.like);
-    npk_model_close(im.model);
+    npk_model_free(im.like);
+    npk_model_free(im.model);
     return status;
 }

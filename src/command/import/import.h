@@ -6,7 +6,7 @@
 #include "codec/chunks.h"
 
 /* `dir` may be NULL for a dry run. On success the caller frees *report. */
-npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_requant method,
-                            npk_json **report, npk_error *err);
+npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_json **report,
+                            npk_error *err);
 
 #endif

@@ -6,7 +6,8 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "source/listing.h"
+#include "command/info/parts.h"
+#include "format/foreign.h"
 #include "source/roles.h"
 
 enum { MAX_SPAN_NAMES = 8 };
@@ -17,38 +18,52 @@ typedef struct {
     npk_error *err;
 } scratch;
 
-void npk_tally(npk_json *object, const char *key, uint64_t amount)
-{
-    /* A tensor without bytes may claim any number of rows, so the sum saturates. */
-    uint64_t sum = (uint64_t)npk_json_get_int(object, key, 0) + NPK_MIN(amount, INT64_MAX);
-    npk_json_put_int(object, key, NPK_MIN(sum, INT64_MAX));
-}
+typedef struct {
+    uint64_t bytes;
+    npk_tally dtypes, payload_tensors, payload_rows, roles;
+    npk_index shapes; /* a tally for each role */
+} counts;
 
-static npk_json *member_object(npk_json *object, const char *key)
-{
-    if (!npk_json_get(object, key))
-        npk_json_put(object, key, npk_json_object());
-    return npk_json_get(object, key);
-}
-
-static void count_tensor(npk_json *section, const npk_listed *item, npk_text *text)
+static npk_status count_tensor(counts *c, const npk_listed *item, scratch *s)
 {
     const npk_safetensors_entry *entry = &item->stored;
-    npk_tally(section, "payload_bytes", entry->size);
-    npk_tally(npk_json_get(section, "dtypes"), entry->dtype, 1);
+    c->bytes = npk_saturated_sum(c->bytes, entry->size);
+    NPK_TRY(npk_tally_add(&c->dtypes, &s->arena, entry->dtype, 1, s->err));
     if (npk_equal(entry->dtype, "I8") && entry->rank == 3) {
         char width[24];
         snprintf(width, sizeof width, "%" PRIu64, entry->shape[2]);
-        npk_tally(npk_json_get(section, "payload_tensors"), width, 1);
-        npk_tally(npk_json_get(section, "payload_rows"), width, entry->shape[0]);
+        NPK_TRY(npk_tally_add(&c->payload_tensors, &s->arena, width, 1, s->err));
+        NPK_TRY(npk_tally_add(&c->payload_rows, &s->arena, width, entry->shape[0], s->err));
     }
     if (!item->role)
-        return;
-    text->length = 0;
-    npk_safetensors_shape_text(text, entry);
-    npk_tally(member_object(npk_json_get(section, "role_shapes"), item->role), npk_text_get(text),
-              1);
-    npk_tally(npk_json_get(section, "roles"), item->role, 1);
+        return NPK_OK;
+    npk_tally *shapes = npk_index_get(&c->shapes, item->role);
+    if (!shapes && !(shapes = npk_arena_alloc(&s->arena, 1, sizeof *shapes)))
+        return npk_no_memory(s->err);
+    NPK_TRY(npk_index_put(&c->shapes, &s->arena, item->role, shapes, s->err));
+    s->text.length = 0;
+    npk_safetensors_shape_text(&s->text, entry);
+    NPK_TRY(npk_text_check(&s->text, s->err));
+    NPK_TRY(npk_tally_add(shapes, &s->arena, s->text.data, 1, s->err));
+    return npk_tally_add(&c->roles, &s->arena, item->role, 1, s->err);
+}
+
+static npk_status put_counts(const npk_listing *listing, counts *c, scratch *s)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        NPK_TRY(count_tensor(c, &listing->items[i], s));
+    npk_json *section = listing->section, *roles = npk_tally_json(&c->roles),
+             *shapes = npk_json_object();
+    for (npk_json_member m = {0}; npk_json_next(roles, &m);)
+        npk_json_put(shapes, m.key, npk_tally_json(npk_index_get(&c->shapes, m.key)));
+    npk_json_put_int(section, "tensors", listing->count);
+    npk_json_put_int(section, "payload_bytes", c->bytes);
+    npk_json_put(section, "dtypes", npk_tally_json(&c->dtypes));
+    npk_json_put(section, "payload_tensors", npk_tally_json(&c->payload_tensors));
+    npk_json_put(section, "payload_rows", npk_tally_json(&c->payload_rows));
+    npk_json_put(section, "role_shapes", shapes);
+    npk_json_put(section, "roles", roles);
+    return NPK_OK;
 }
 
 static int compare_names(const void *left, const void *right)
@@ -56,21 +71,17 @@ static int compare_names(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static npk_status put_unassigned(npk_json *section, const npk_listing *listing, scratch *s)
+/* The names without a role, sorted and ending with NULL; or NULL. */
+static const char **find_unassigned(const npk_listing *listing, npk_arena *arena, size_t *count)
 {
-    const char **names = npk_arena_alloc(&s->arena, listing->count, sizeof *names);
-    size_t count = 0;
+    const char **names = npk_arena_alloc(arena, listing->count + 1, sizeof *names);
     if (!names)
-        return npk_no_memory(s->err);
+        return NULL;
     for (size_t i = 0; i < listing->count; i++)
         if (!listing->items[i].role)
-            names[count++] = listing->items[i].stored.name;
-    qsort(names, count, sizeof *names, compare_names);
-    npk_json *unassigned = npk_json_array();
-    for (size_t i = 0; i < count; i++)
-        npk_json_push(unassigned, npk_json_string(names[i]));
-    npk_json_put(section, "unassigned", unassigned);
-    return NPK_OK;
+            names[(*count)++] = listing->items[i].stored.name;
+    qsort(names, *count, sizeof *names, compare_names);
+    return names;
 }
 
 /* The tensors with one stem in the layers of one type. */
@@ -128,7 +139,7 @@ static npk_status put_role_layer_types(npk_json *section, const npk_listing *lis
         else
             all.out_of_range++;
     }
-    npk_json *counts = npk_json_object(), *names = npk_json_array();
+    npk_json *summary = npk_json_object(), *names = npk_json_array();
     size_t spans = 0;
     for (size_t i = 0; i < all.groups.count; i++) {
         const stem_group *group = all.groups.items[i];
@@ -136,35 +147,49 @@ static npk_status put_role_layer_types(npk_json *section, const npk_listing *lis
             npk_json_push(
                 names, npk_json_stringf("%s appears in %zu shapes", group->label, group->shapes));
     }
-    npk_json_put_int(counts, "keys", all.groups.count - spans);
-    npk_json_put_int(counts, "spans", spans);
+    npk_json_put_int(summary, "keys", all.groups.count - spans);
+    npk_json_put_int(summary, "spans", spans);
     if (spans)
-        npk_json_put(counts, "span_names", names);
+        npk_json_put(summary, "span_names", names);
     else
         npk_json_free(names);
-    npk_json_put_int(counts, "out_of_range", all.out_of_range);
-    npk_json_put(section, "role_layer_types", counts);
+    npk_json_put_int(summary, "out_of_range", all.out_of_range);
+    npk_json_put(section, "role_layer_types", summary);
     return NPK_OK;
 }
 
-npk_status npk_put_census(npk_json *section, const npk_listing *listing,
-                          const npk_json *layer_types, npk_error *err)
+static npk_status take_census(const npk_listing *listing, scratch *s)
 {
-    static const char *const maps[] = {"dtypes", "payload_tensors", "payload_rows", "role_shapes",
-                                       "roles"};
-    npk_json_put_int(section, "tensors", listing->count);
-    npk_json_put_int(section, "payload_bytes", 0);
-    for (size_t i = 0; i < NPK_COUNT(maps); i++)
-        npk_json_put(section, maps[i], npk_json_object());
+    counts c = {0};
+    size_t count = 0;
+    NPK_TRY(put_counts(listing, &c, s));
+    const char **names = find_unassigned(listing, &s->arena, &count);
+    if (!names)
+        return npk_no_memory(s->err);
+    npk_json *section = listing->section, *unassigned = npk_json_array();
+    for (size_t i = 0; i < count; i++)
+        npk_json_push(unassigned, npk_json_string(names[i]));
+    npk_json_put(section, "unassigned", unassigned);
 
+    const npk_json *types = npk_json_get(listing->config, "layer_types");
+    if (!types)
+        types = npk_json_get(npk_json_get(listing->config, "text_config"), "layer_types");
+    if (listing->has_side_files && npk_json_type_of(types) == NPK_JSON_ARRAY)
+        NPK_TRY(put_role_layer_types(section, listing, types, s));
+    if (listing->geometry)
+        npk_json_put(section, "note",
+                     npk_json_stringf("%zu tensors in %" PRIu64
+                                      " bytes; geometry from %s; %zu unassigned%s%s",
+                                      listing->count, c.bytes, listing->geometry, count,
+                                      count ? ", the first being " : "",
+                                      count ? npk_quoted(names[0]).text : ""));
+    return NPK_OK;
+}
+
+npk_status npk_put_census(const npk_listing *listing, npk_error *err)
+{
     scratch s = {.err = err};
-    for (size_t i = 0; i < listing->count; i++)
-        count_tensor(section, &listing->items[i], &s.text);
-    npk_status status = npk_text_check(&s.text, err);
-    if (status == NPK_OK)
-        status = put_unassigned(section, listing, &s);
-    if (status == NPK_OK && npk_json_type_of(layer_types) == NPK_JSON_ARRAY)
-        status = put_role_layer_types(section, listing, layer_types, &s);
+    npk_status status = take_census(listing, &s);
     npk_text_free(&s.text);
     npk_arena_free(&s.arena);
     return status;

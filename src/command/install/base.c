@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
-#include "source/sniff.h"
+#include "source/open.h"
 #include "target/flm_bases.h"
 
 static npk_status open_model(npk_arena *arena, const char *dir, npk_flm_model *model,
@@ -51,7 +51,7 @@ npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_mod
                                          "tokenizer_config.json"};
     npk_input input;
     NPK_TRY(npk_sniff(dir, &input, err));
-    if (input.kind != NPK_INPUT_Q4NX_DIR)
+    if (input.source != &npk_q4nx_source || !input.is_folder)
         return npk_refuse(err, "%s is not a model directory; make one with 'npu-pack import'", dir);
     for (size_t i = 0; i < NPK_COUNT(needed); i++)
         if (!npk_dir_has(dir, needed[i]))

@@ -128,7 +128,7 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
     npk_flm_model model;
     npk_install_base base;
     NPK_TRY(npk_install_open_model(&in->list.arena, request->dir, &model, err));
-    NPK_TRY(npk_flm_list_open(&in->list, request->share, err));
+    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
     NPK_TRY(npk_install_find_base(&in->list, &model, request->base, &base, err));
     if (!in->tag.size[0]) {
         npk_path full;
@@ -144,7 +144,7 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
 static npk_status remove_model(installer *in, const npk_install_request *request, npk_json *report,
                                npk_error *err)
 {
-    NPK_TRY(npk_flm_list_open(&in->list, request->share, err));
+    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
     const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
     NPK_TRY(refuse_foreign_tag(entry, "'flm remove' is for those", err));
     if (entry)
@@ -168,9 +168,12 @@ static npk_status remove_model(installer *in, const npk_install_request *request
     return npk_install_remove_files(in->job, in->dir.text, err);
 }
 
-static npk_status run(install_step step, npk_job *job, const npk_install_request *request,
-                      npk_json **report, npk_error *err)
+static npk_status with_list(install_step step, npk_job *job, const npk_install_request *request,
+                            npk_json **report, npk_error *err)
 {
+    *report = NULL;
+    if (!request->tag || (step == add_model && !request->dir))
+        return npk_fail(err, NPK_ERR_USAGE, "the request's `tag` or `dir` is NULL");
     installer *in = calloc(1, sizeof *in);
     *report = npk_json_object();
     npk_status status =
@@ -188,14 +191,14 @@ static npk_status run(install_step step, npk_job *job, const npk_install_request
     return status;
 }
 
-npk_status npk_install(npk_job *job, const npk_install_request *request, npk_json **report,
-                       npk_error *err)
+npk_status npk_install_model(npk_job *job, const npk_install_request *request, npk_json **report,
+                             npk_error *err)
 {
-    return run(add_model, job, request, report, err);
+    return with_list(add_model, job, request, report, err);
 }
 
-npk_status npk_uninstall(npk_job *job, const npk_install_request *request, npk_json **report,
-                         npk_error *err)
+npk_status npk_uninstall_model(npk_job *job, const npk_install_request *request, npk_json **report,
+                               npk_error *err)
 {
-    return run(remove_model, job, request, report, err);
+    return with_list(remove_model, job, request, report, err);
 }

@@ -3,21 +3,15 @@
 #define NPK_COMMAND_INSTALL_INSTALL_H
 
 #include "base/job.h"
-
-typedef struct {
-    const char *dir;
-    const char *tag;   /* NAME:SIZE, or NAME to take the base's size */
-    const char *base;  /* a tag, or NULL to look for one */
-    const char *share; /* the folder with the stock model_list.json, or NULL */
-} npk_install_request;
+#include "npupack/pack.h"
 
 /* The list is replaced last, so it never names a model that is not whole. `force` replaces a tag
  * that was installed this way, and no other. The caller frees *report. */
-npk_status npk_install(npk_job *job, const npk_install_request *request, npk_json **report,
-                       npk_error *err);
+npk_status npk_install_model(npk_job *job, const npk_install_request *request, npk_json **report,
+                             npk_error *err);
 
 /* Undoes that; `dir` and `base` are not used. */
-npk_status npk_uninstall(npk_job *job, const npk_install_request *request, npk_json **report,
-                         npk_error *err);
+npk_status npk_uninstall_model(npk_job *job, const npk_install_request *request, npk_json **report,
+                               npk_error *err);
 
 #endif

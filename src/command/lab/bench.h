@@ -2,6 +2,7 @@
 #ifndef NPK_COMMAND_LAB_BENCH_H
 #define NPK_COMMAND_LAB_BENCH_H
 
+#include "codec/image.h"
 #include "command/lab/trials.h"
 
 /* Weights are taken in turn from copies that fill more than this, so that no cache holds them. */

@@ -3,6 +3,7 @@
 #define NPK_COMMAND_LAB_PROBE_H
 
 #include "base/job.h"
+#include "codec/image.h"
 
 typedef enum {
     NPK_PROBE_RANDOM,  /* by the seed */

@@ -3,6 +3,7 @@
 #define NPK_COMMAND_LAB_SUMS_H
 
 #include "base/job.h"
+#include "codec/image.h"
 
 typedef struct {
     const char *weights, *format;

@@ -9,6 +9,8 @@
 #include "forward/net.h"
 #include "kernel/ops.h"
 #include "q4nx/container.h"
+#include "source/open.h"
+#include "text/passage.h"
 
 /* Two models have parted where their hidden states first differ by this relative RMS error.
  * Four-bit weights stay below it. */
@@ -16,6 +18,8 @@ static const double PARTED = 0.5;
 
 /* A head may have this many more rows than its source, as padding. */
 enum { VOCAB_PADDING = 256 };
+enum { DEFAULT_WINDOW = 2048 };
+
 enum { PACKED, SOURCE, SIDES };
 
 static const char sample_text[] =
@@ -45,7 +49,7 @@ typedef struct {
 
 typedef struct {
     npk_job *job;
-    const npk_evaluation *request;
+    const npk_evaluate_request *request;
     npk_arena arena;
     npk_model *models[SIDES];
     npk_net *nets[SIDES];
@@ -82,13 +86,14 @@ static npk_status check_sizes(trial *t, npk_error *err)
 static npk_status encode_with(trial *t, int side, const npk_passage *passage, npk_tokens *tokens,
                               npk_error *err)
 {
-    npk_language language;
-    npk_status status = npk_language_open(&language, t->job, t->models[side], passage, err);
+    npk_encoder encoder;
+    npk_arena arena = {0};
+    npk_status status = npk_encoder_open(&encoder, t->job, t->models[side], passage, &arena, err);
     if (status == NPK_OK)
-        status = npk_language_encode(&language, passage, tokens, err);
+        status = npk_encode_passage(&encoder, passage, tokens, err);
     if (side == PACKED)
-        t->bos = passage->text ? language.bos : -1;
-    npk_language_close(&language);
+        t->bos = encoder.lead;
+    npk_arena_free(&arena);
     return status;
 }
 
@@ -119,9 +124,11 @@ static npk_status compare_tokenizers(trial *t, const npk_passage *passage, npk_e
 
 static npk_status read_tokens(trial *t, npk_error *err)
 {
-    npk_passage passage = t->request->passage;
+    const npk_evaluate_request *request = t->request;
+    npk_passage passage = {request->text_name ? request->text_name : "the text", request->text,
+                           request->text_size, request->tokens, request->token_count};
     if (!passage.text && !passage.ids)
-        passage = (npk_passage){"the built-in text", sample_text, sizeof sample_text - 1, NULL};
+        passage = (npk_passage){"the built-in text", sample_text, sizeof sample_text - 1, NULL, 0};
     NPK_TRY(encode_with(t, PACKED, &passage, &t->tokens, err));
     if (t->tokens.count + (t->bos >= 0) < 2)
         return npk_refuse(err, "%s is too short: it takes two tokens to predict one",
@@ -224,7 +231,7 @@ static npk_status choose_window(const trial *t, uint32_t *window, npk_error *err
 {
     uint32_t context =
         NPK_MIN(npk_net_context(t->models[PACKED]), npk_net_context(t->models[SOURCE]));
-    *window = t->request->window ? t->request->window : NPK_MIN(context, NPK_EVAL_WINDOW);
+    *window = t->request->window ? t->request->window : NPK_MIN(context, DEFAULT_WINDOW);
     if (*window > context || *window < 2)
         return npk_refuse(err,
                           "a window of %u tokens does not fit: it takes 2, and the context "
@@ -234,16 +241,21 @@ static npk_status choose_window(const trial *t, uint32_t *window, npk_error *err
     return NPK_OK;
 }
 
-static npk_status run_trial(trial *t, const char *path, npk_error *err)
+static npk_status compare(trial *t, npk_error *err)
 {
-    NPK_TRY(npk_model_open(t->job, path, &t->models[PACKED], err));
+    const npk_evaluate_request *request = t->request;
+    if (!request->path || !request->source || (request->text && request->tokens))
+        return npk_fail(
+            err, NPK_ERR_USAGE,
+            "an evaluation needs `path` and `source`, and takes `text` or `tokens` but not both");
+    NPK_TRY(npk_source_open(t->job, request->path, npk_open_options_of(t->job), &t->models[PACKED],
+                            err));
     NPK_TRY(npk_net_check(t->models[PACKED], err));
-    /* The source is read as import read it: rounding was asked for, or is not needed. */
     const npk_container *container = t->models[PACKED]->container;
     const npk_manifest *manifest = container ? container->manifest : NULL;
-    t->job->options.round_scale |= manifest != NULL;
-    t->job->options.clamp |= manifest && manifest->clamped;
-    NPK_TRY(npk_model_open_source(t->job, t->request->source, &t->models[SOURCE], err));
+
+    NPK_TRY(npk_source_open(t->job, t->request->source, npk_source_options(t->job, manifest),
+                            &t->models[SOURCE], err));
     NPK_TRY(npk_net_check(t->models[SOURCE], err));
     NPK_TRY(check_sizes(t, err));
     NPK_TRY(read_tokens(t, err));
@@ -325,28 +337,28 @@ static npk_json *describe(const trial *t)
 static npk_status judge(const trial *t, npk_error *err)
 {
     double limit = t->request->max_kl, mean = t->total.divergence / (double)t->scored;
-    if (limit >= 0 && mean > limit)
+    if (t->request->has_max_kl && mean > limit)
         return npk_fail(err, NPK_ERR_CHECK,
                         "the mean KL divergence is %.4g, above the limit of %g%s", mean, limit,
                         t->by_layer ? "" : "; --layers shows where the models part");
-    if (limit >= 0 && t->tokenizers_compared && !t->tokenizers_agree)
+    if (t->request->has_max_kl && t->tokenizers_compared && !t->tokenizers_agree)
         return npk_fail(err, NPK_ERR_CHECK,
                         "the directory's tokenizer gives other tokens than the "
                         "source's; import it again, or copy the model's own tokenizer.json");
     return NPK_OK;
 }
 
-npk_status npk_evaluate(npk_job *job, const char *path, const npk_evaluation *request,
-                        npk_json **report, npk_error *err)
+npk_status npk_evaluate_model(npk_job *job, const npk_evaluate_request *request, npk_json **report,
+                              npk_error *err)
 {
     trial t = {.job = job, .request = request};
-    npk_status status = run_trial(&t, path, err);
+    npk_status status = compare(&t, err);
     *report = status == NPK_OK ? describe(&t) : NULL;
     if (status == NPK_OK)
         status = *report ? judge(&t, err) : npk_no_memory(err);
     npk_tokens_free(&t.tokens);
     npk_arena_free(&t.arena);
     for (int side = 0; side < SIDES; side++)
-        npk_model_close(t.models[side]);
+        npk_model_free(t.models[side]);
     return status;
 }

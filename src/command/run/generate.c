@@ -8,12 +8,14 @@
 #include "base/random.h"
 #include "forward/net.h"
 #include "kernel/ops.h"
+#include "source/open.h"
+#include "text/passage.h"
 
 typedef struct {
     npk_job *job;
-    const npk_generation *request;
+    const npk_generate_request *request;
     npk_model *model;
-    npk_language language;
+    npk_encoder encoder;
     npk_arena arena;
     npk_net *net;
     npk_output logits_file;
@@ -25,75 +27,78 @@ typedef struct {
     const char *end;
     size_t steps;
     double prompt_seconds, decode_seconds;
-} run;
+} generator;
 
-static npk_status read_prompt(run *r, npk_error *err)
+static npk_status read_prompt(generator *g, npk_error *err)
 {
-    const npk_passage *prompt = &r->request->prompt;
-    NPK_TRY(npk_language_open(&r->language, r->job, r->model, prompt, err));
-    if (prompt->text && r->language.bos >= 0)
-        NPK_TRY(npk_tokens_push(&r->tokens, (uint32_t)r->language.bos, err));
-    NPK_TRY(npk_language_encode(&r->language, prompt, &r->tokens, err));
-    if (prompt->text && r->tokens.count > 1 && r->tokens.ids[1] == r->language.bos)
-        memmove(r->tokens.ids, r->tokens.ids + 1, --r->tokens.count * sizeof *r->tokens.ids);
+    const npk_generate_request *request = g->request;
+    const npk_passage *prompt = &(npk_passage){"the prompt", request->text, request->text_size,
+                                               request->tokens, request->token_count};
+    NPK_TRY(npk_encoder_open(&g->encoder, g->job, g->model, prompt, &g->arena, err));
+    if (g->encoder.lead >= 0)
+        NPK_TRY(npk_tokens_push(&g->tokens, (uint32_t)g->encoder.lead, err));
+    NPK_TRY(npk_encode_passage(&g->encoder, prompt, &g->tokens, err));
+    /* The text may spell the lead out itself. */
+    if (g->tokens.count > 1 && g->tokens.ids[1] == g->encoder.lead)
+        memmove(g->tokens.ids, g->tokens.ids + 1, --g->tokens.count * sizeof *g->tokens.ids);
 
-    uint32_t context = npk_net_context(r->model);
-    r->prompt_count = r->tokens.count;
-    r->limit = NPK_MIN(r->prompt_count + r->request->most_tokens, context);
-    if (!r->prompt_count)
+    uint32_t context = npk_net_context(g->model);
+    g->prompt_count = g->tokens.count;
+    g->limit = NPK_MIN(g->prompt_count + g->request->max_tokens, context);
+    if (!g->prompt_count)
         return npk_fail(err, NPK_ERR_USAGE, "the prompt is empty; give at least one token");
-    if (r->prompt_count > context)
+    if (g->prompt_count > context)
         return npk_refuse(err,
                           "the prompt has %zu tokens, but the context of %s holds %u; shorten it",
-                          r->prompt_count, r->model->path, context);
+                          g->prompt_count, g->model->path, context);
     return NPK_OK;
 }
 
 /* The logits of the batch just fed, which starts at token `first`. */
-static npk_status save_logits(run *r, size_t first, uint32_t count, npk_error *err)
+static npk_status save_logits(generator *g, size_t first, uint32_t count, npk_error *err)
 {
-    size_t row_bytes = r->model->dims.vocab * sizeof(float);
+    size_t row_bytes = g->model->dims.vocab * sizeof(float);
     for (uint32_t at = 0; at < count; at += NPK_LOGIT_ROWS) {
         uint32_t rows = NPK_MIN(count - at, NPK_LOGIT_ROWS);
-        NPK_TRY(npk_net_logits(r->net, at, rows, r->logits, err));
-        NPK_TRY(npk_file_write(r->logits_file.file, (first + at) * row_bytes, r->logits,
+        NPK_TRY(npk_net_logits(g->net, at, rows, g->logits, err));
+        NPK_TRY(npk_file_write(g->logits_file.file, (first + at) * row_bytes, g->logits,
                                rows * row_bytes, err));
     }
     return NPK_OK;
 }
 
 /* Leaves the last position's logits. */
-static npk_status feed_prompt(run *r, npk_error *err)
+static npk_status feed_prompt(generator *g, npk_error *err)
 {
-    npk_job_begin(r->job, "prompt", npk_net_progress(r->model, r->prompt_count));
+    npk_job_begin(g->job, "prompt", npk_net_progress(g->model, g->prompt_count));
     uint32_t count = 0;
-    for (size_t at = 0; at < r->prompt_count; at += count) {
-        count = (uint32_t)NPK_MIN(r->prompt_count - at, NPK_NET_BATCH);
+    for (size_t at = 0; at < g->prompt_count; at += count) {
+        count = (uint32_t)NPK_MIN(g->prompt_count - at, NPK_NET_BATCH);
         double start = npk_os_seconds();
-        NPK_TRY(npk_net_feed(r->net, r->tokens.ids + at, count, err));
-        r->prompt_seconds += npk_os_seconds() - start;
-        if (r->logits_file.file)
-            NPK_TRY(save_logits(r, at, count, err));
+        NPK_TRY(npk_net_feed(g->net, g->tokens.ids + at, count, err));
+        g->prompt_seconds += npk_os_seconds() - start;
+        if (g->logits_file.file)
+            NPK_TRY(save_logits(g, at, count, err));
     }
     double start = npk_os_seconds();
-    NPK_TRY(npk_net_logits(r->net, count - 1, 1, r->logits, err));
-    r->prompt_seconds += npk_os_seconds() - start;
-    return r->logits_file.file ? npk_output_commit_file(&r->logits_file, err) : NPK_OK;
+    NPK_TRY(npk_net_logits(g->net, count - 1, 1, g->logits, err));
+    g->prompt_seconds += npk_os_seconds() - start;
+    return g->logits_file.file ? npk_output_commit_file(&g->logits_file, err) : NPK_OK;
 }
 
 /* Uses up the logits. */
-static uint32_t choose_token(run *r)
+static uint32_t choose_token(generator *g)
 {
-    uint32_t vocab = r->model->dims.vocab, best = npk_largest(r->logits, vocab);
-    if (r->request->temperature < 1e-6)
+    uint32_t vocab = g->model->dims.vocab, best = npk_largest(g->logits, vocab);
+    if (g->request->temperature < 1e-6)
         return best;
-    npk_ops_for(r->job->cpu)->exponentials(r->logits, (float)(1 / r->request->temperature), vocab);
+    npk_ops_for(g->job->cpu)->exponentials(g->logits, (float)(1 / g->request->temperature), vocab);
     double total = 0;
     for (uint32_t id = 0; id < vocab; id++)
-        total += r->logits[id];
-    double left = total * ldexp((double)(npk_draw(r->request->seed, 0, r->steps) >> 11), -53);
+        total += g->logits[id];
+    double left = total * ldexp((double)(npk_draw(g->request->seed, 0, g->steps) >> 11), -53);
     for (uint32_t id = 0; id < vocab; id++) {
-        left -= r->logits[id];
+        left -= g->logits[id];
         if (left < 0)
             return id;
     }
@@ -111,52 +116,52 @@ static bool is_unfinished(const char *bytes, size_t size)
 }
 
 /* Moves whole characters from `pending` to the text; a byte that can start none becomes U+FFFD. */
-static npk_status emit_pending(run *r, bool last, npk_error *err)
+static npk_status emit_pending(generator *g, bool last, npk_error *err)
 {
-    size_t before = r->text.length, at = 0;
-    NPK_TRY(npk_text_check(&r->pending, err));
-    while (at < r->pending.length) {
-        const char *bytes = r->pending.data + at;
-        size_t size = npk_utf8_length(bytes, r->pending.length - at);
-        if (!size && !last && is_unfinished(bytes, r->pending.length - at))
+    size_t before = g->text.length, at = 0;
+    NPK_TRY(npk_text_check(&g->pending, err));
+    while (at < g->pending.length) {
+        const char *bytes = g->pending.data + at;
+        size_t size = npk_utf8_length(bytes, g->pending.length - at);
+        if (!size && !last && is_unfinished(bytes, g->pending.length - at))
             break;
-        npk_text_add(&r->text, size ? bytes : "\xEF\xBF\xBD", size ? size : 3);
+        npk_text_add(&g->text, size ? bytes : "\xEF\xBF\xBD", size ? size : 3);
         at += size + !size;
     }
-    r->pending.length -= at;
+    g->pending.length -= at;
     if (at)
-        memmove(r->pending.data, r->pending.data + at, r->pending.length + 1);
-    NPK_TRY(npk_text_check(&r->text, err));
-    if (r->request->emit && r->text.length > before)
-        r->request->emit(r->request->user, r->text.data + before, r->text.length - before);
+        memmove(g->pending.data, g->pending.data + at, g->pending.length + 1);
+    NPK_TRY(npk_text_check(&g->text, err));
+    if (g->request->emit && g->text.length > before)
+        g->request->emit(g->request->emit_user, g->text.data + before, g->text.length - before);
     return NPK_OK;
 }
 
-static npk_status decode(run *r, npk_error *err)
+static npk_status decode(generator *g, npk_error *err)
 {
-    npk_job_begin(r->job, "decode", 0); /* the text shows the progress */
-    r->end = r->limit < r->prompt_count + r->request->most_tokens ? "context" : "length";
-    while (r->tokens.count < r->limit) {
+    npk_job_begin(g->job, "decode", 0); /* the text shows the progress */
+    g->end = g->limit < g->prompt_count + g->request->max_tokens ? "context" : "length";
+    while (g->tokens.count < g->limit) {
         double start = npk_os_seconds();
-        if (r->tokens.count > r->prompt_count) {
-            NPK_TRY(npk_net_feed(r->net, &r->tokens.ids[r->tokens.count - 1], 1, err));
-            NPK_TRY(npk_net_logits(r->net, 0, 1, r->logits, err));
-            r->steps++;
+        if (g->tokens.count > g->prompt_count) {
+            NPK_TRY(npk_net_feed(g->net, &g->tokens.ids[g->tokens.count - 1], 1, err));
+            NPK_TRY(npk_net_logits(g->net, 0, 1, g->logits, err));
+            g->steps++;
         }
-        uint32_t id = choose_token(r);
-        r->decode_seconds += r->steps ? npk_os_seconds() - start : 0;
-        if (!r->request->ignore_stops && npk_language_stops_at(&r->language, id)) {
-            r->end = "stop";
+        uint32_t id = choose_token(g);
+        g->decode_seconds += g->steps ? npk_os_seconds() - start : 0;
+        if (!g->request->ignore_stops && npk_language_stops_at(&g->encoder.language, id)) {
+            g->end = "stop";
             break;
         }
-        if (r->language.tokenizer)
-            npk_tokenizer_decode(r->language.tokenizer, id, &r->pending);
+        if (g->encoder.tokenizer)
+            npk_tokenizer_decode(g->encoder.tokenizer, id, &g->pending);
         else
-            npk_text_printf(&r->pending, r->steps ? ",%u" : "%u", id);
-        NPK_TRY(npk_tokens_push(&r->tokens, id, err));
-        NPK_TRY(emit_pending(r, false, err));
+            npk_text_printf(&g->pending, g->steps ? ",%u" : "%u", id);
+        NPK_TRY(npk_tokens_push(&g->tokens, id, err));
+        NPK_TRY(emit_pending(g, false, err));
     }
-    return emit_pending(r, true, err);
+    return emit_pending(g, true, err);
 }
 
 static npk_json *id_array(const uint32_t *ids, size_t count)
@@ -184,20 +189,20 @@ static npk_json *text_without_nuls(npk_text *text)
     return npk_json_string(npk_text_get(text));
 }
 
-static npk_json *describe(run *r)
+static npk_json *describe(generator *g)
 {
     npk_json *report = npk_json_object();
-    npk_json_put_string(report, "model", r->model->path);
-    npk_json_put(report, "text", text_without_nuls(&r->text));
-    npk_json_put(report, "prompt_ids", id_array(r->tokens.ids, r->prompt_count));
+    npk_json_put_string(report, "model", g->model->path);
+    npk_json_put(report, "text", text_without_nuls(&g->text));
+    npk_json_put(report, "prompt_ids", id_array(g->tokens.ids, g->prompt_count));
     npk_json_put(report, "ids",
-                 id_array(r->tokens.ids + r->prompt_count, r->tokens.count - r->prompt_count));
-    npk_json_put_string(report, "end", r->end);
-    npk_json_put_string(report, "weights", npk_net_weights(r->net));
-    put_rate(report, "prompt_tokens_per_s", r->prompt_count, r->prompt_seconds);
-    put_rate(report, "decode_tokens_per_s", r->steps, r->decode_seconds);
-    npk_json_put_int(report, "threads", r->job->options.threads);
-    npk_json_put_string(report, "cpu", npk_cpu_name(r->job->cpu));
+                 id_array(g->tokens.ids + g->prompt_count, g->tokens.count - g->prompt_count));
+    npk_json_put_string(report, "end", g->end);
+    npk_json_put_string(report, "weights", npk_net_weights(g->net));
+    put_rate(report, "prompt_tokens_per_s", g->prompt_count, g->prompt_seconds);
+    put_rate(report, "decode_tokens_per_s", g->steps, g->decode_seconds);
+    npk_json_put_int(report, "threads", g->job->options.threads);
+    npk_json_put_string(report, "cpu", npk_cpu_name(g->job->cpu));
     return report;
 }
 
@@ -220,39 +225,44 @@ static npk_status check_logits_path(const npk_model *model, const char *path, np
     return NPK_OK;
 }
 
-static npk_status generate(run *r, const char *path, npk_error *err)
+static npk_status generate(generator *g, npk_error *err)
 {
-    const npk_generation *request = r->request;
-    NPK_TRY(npk_model_open(r->job, path, &r->model, err));
-    NPK_TRY(npk_net_check(r->model, err));
+    const npk_generate_request *request = g->request;
+    if (!request->path || !request->text == !request->tokens)
+        return npk_fail(err, NPK_ERR_USAGE, "a prompt needs `path`, and either `text` or `tokens`");
+    if (!(request->temperature >= 0))
+        return npk_fail(err, NPK_ERR_USAGE, "the temperature is %g; expected 0 or more",
+                        request->temperature);
+    NPK_TRY(npk_source_open(g->job, request->path, npk_open_options_of(g->job), &g->model, err));
+    NPK_TRY(npk_net_check(g->model, err));
     if (request->logits_path)
-        NPK_TRY(check_logits_path(r->model, request->logits_path, err));
-    NPK_TRY(read_prompt(r, err));
-    NPK_TRY(npk_net_open(r->job, r->model, (uint32_t)r->limit, request->in_float, &r->arena,
-                         &r->net, err));
-    size_t row_bytes = r->model->dims.vocab * sizeof(float);
-    r->logits = npk_arena_alloc(&r->arena, request->logits_path ? NPK_LOGIT_ROWS : 1, row_bytes);
-    if (!r->logits)
+        NPK_TRY(check_logits_path(g->model, request->logits_path, err));
+    NPK_TRY(read_prompt(g, err));
+    NPK_TRY(npk_net_open(g->job, g->model, (uint32_t)g->limit, request->in_float, &g->arena,
+                         &g->net, err));
+    size_t row_bytes = g->model->dims.vocab * sizeof(float);
+    g->logits = npk_arena_alloc(&g->arena, request->logits_path ? NPK_LOGIT_ROWS : 1, row_bytes);
+    if (!g->logits)
         return npk_no_memory(err);
     if (request->logits_path)
-        NPK_TRY(npk_output_begin_file(&r->logits_file, request->logits_path, r->job->options.force,
-                                      r->prompt_count * row_bytes, err));
-    NPK_TRY(feed_prompt(r, err));
-    return decode(r, err);
+        NPK_TRY(npk_output_begin_file(&g->logits_file, request->logits_path, g->job->options.force,
+                                      g->prompt_count * row_bytes, err));
+    NPK_TRY(feed_prompt(g, err));
+    return decode(g, err);
 }
 
-npk_status npk_generate(npk_job *job, const char *path, const npk_generation *request,
-                        npk_json **report, npk_error *err)
+npk_status npk_generate_text(npk_job *job, const npk_generate_request *request, npk_json **report,
+                             npk_error *err)
 {
-    run r = {.job = job, .request = request};
-    npk_status status = generate(&r, path, err);
-    *report = status == NPK_OK ? describe(&r) : NULL;
-    npk_output_release(&r.logits_file);
-    npk_text_free(&r.text);
-    npk_text_free(&r.pending);
-    npk_tokens_free(&r.tokens);
-    npk_arena_free(&r.arena);
-    npk_language_close(&r.language);
-    npk_model_close(r.model);
+    generator g = {.job = job, .request = request};
+    npk_status status = generate(&g, err);
+    *report = status == NPK_OK ? describe(&g) : NULL;
+    npk_output_release(&g.logits_file);
+    npk_text_free(&g.text);
+    npk_text_free(&g.pending);
+    npk_tokens_free(&g.tokens);
+    npk_arena_free(&g.arena);
+
+    npk_model_free(g.model);
     return status;
 }

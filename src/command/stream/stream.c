@@ -8,6 +8,7 @@
 #include "format/image_file.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
+#include "source/open.h"
 #include "target/onebit_images.h"
 
 typedef struct {
@@ -64,7 +65,8 @@ static npk_status plan_from_folder(streamer *s, const npk_stream_source *from, n
 {
     npk_list specs = {0};
     npk_notes ignored = {0};
-    npk_status status = npk_model_open(s->job, s->dir, &s->model, err);
+    npk_status status =
+        npk_source_open(s->job, s->dir, npk_open_options_of(s->job), &s->model, err);
     if (status == NPK_OK && s->model->ternary)
         status = npk_image_plan(s->model, &s->arena, &specs, &ignored, err);
     npk_notes_free(&ignored);
@@ -76,7 +78,7 @@ static npk_status plan_from_folder(streamer *s, const npk_stream_source *from, n
 static npk_status plan_from_chunks(streamer *s, npk_error *err)
 {
     npk_list specs = {0};
-    NPK_TRY(npk_model_open(s->job, s->dir, &s->model, err));
+    NPK_TRY(npk_source_open(s->job, s->dir, npk_open_options_of(s->job), &s->model, err));
     if (!s->model->container)
         return npk_refuse(
             err, "%s has no " NPK_CONTAINER_FILE "; run 'npu-pack import' on it first", s->label);
@@ -175,25 +177,30 @@ static void add_notices(const streamer *s)
                    npk_engine(s->set.layout)->dir_variable, override);
 }
 
+static bool same_shape(const npk_stream_set *set, size_t a, size_t b)
+{
+    const npk_image_entry *left = &((npk_stream_item *)set->items.items[a])->entry;
+    const npk_image_entry *right = &((npk_stream_item *)set->items.items[b])->entry;
+    return left->cols == right->cols && left->rows == right->rows;
+}
+
 /* The engine needs a kernel for each shape. */
 static npk_json *describe_shapes(const npk_stream_set *set)
 {
     npk_json *shapes = npk_json_array();
     for (size_t i = 0; i < set->items.count; i++) {
-        const npk_image_entry *entry = &((npk_stream_item *)set->items.items[i])->entry;
-        npk_json *shape;
-        for (size_t j = 0; (shape = npk_json_at(shapes, j)); j++)
-            if (npk_json_get_int(shape, "K", 0) == entry->cols &&
-                npk_json_get_int(shape, "N", 0) == entry->rows)
-                break;
-        if (shape) {
-            npk_json_put_int(shape, "images", npk_json_get_int(shape, "images", 0) + 1);
+        size_t first = 0, images = 0;
+        while (!same_shape(set, first, i))
+            first++;
+        if (first < i)
             continue;
-        }
-        shape = npk_json_object();
+        for (size_t j = i; j < set->items.count; j++)
+            images += same_shape(set, i, j);
+        const npk_image_entry *entry = &((npk_stream_item *)set->items.items[i])->entry;
+        npk_json *shape = npk_json_object();
         npk_json_put_int(shape, "K", entry->cols);
         npk_json_put_int(shape, "N", entry->rows);
-        npk_json_put_int(shape, "images", 1);
+        npk_json_put_int(shape, "images", images);
         npk_json_put_string(shape, "first", entry->stem);
         npk_json_push(shapes, shape);
     }
@@ -243,7 +250,7 @@ static npk_status stream(streamer *s, npk_json **report, npk_error *err)
     npk_output_release(&s->new_config);
     npk_output_release(&s->images);
     npk_arena_free(&s->arena);
-    npk_model_close(s->model);
+    npk_model_free(s->model);
     npk_notes_free(&s->refusals);
     return status;
 }

@@ -220,7 +220,7 @@ npk_status npk_verify_values(npk_verifier *v, npk_json *report, npk_error *err)
         .all = calloc(container->slots.count + fused_parts, sizeof *pass.all),
         .comparers = calloc(threads, sizeof *pass.comparers),
     };
-    bool clamp = job->options.clamp || (v->manifest && v->manifest->clamped);
+    bool clamp = v->source->options.clamp;
     for (size_t i = 0; pass.comparers && i < threads; i++)
         pass.comparers[i].reader = (npk_reader){.cpu = job->cpu, .clamp = clamp};
     npk_status status =

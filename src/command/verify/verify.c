@@ -8,6 +8,7 @@
 #include "command/verify/images.h"
 #include "command/verify/passes.h"
 #include "model/rope_tensors.h"
+#include "source/open.h"
 
 static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
                                  npk_error *err)
@@ -15,7 +16,7 @@ static npk_status open_container(npk_verifier *v, const char *path, npk_input *i
     npk_safetensors *header;
     npk_manifest *manifest;
     NPK_TRY(npk_sniff(path, input, err));
-    if (input->kind != NPK_INPUT_Q4NX_DIR && input->kind != NPK_INPUT_Q4NX_FILE)
+    if (input->source != &npk_q4nx_source)
         return npk_refuse(err,
                           "%s is a source model, not a Q4NX container or directory; import it, "
                           "then give it to --against",
@@ -28,8 +29,8 @@ static npk_status open_container(npk_verifier *v, const char *path, npk_input *i
 
 static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
 {
-    v->job->options.round_scale |= v->manifest != NULL; /* it was asked for, or is not needed */
-    NPK_TRY(npk_model_open_source(v->job, path, &v->source, err));
+    NPK_TRY(
+        npk_source_open(v->job, path, npk_source_options(v->job, v->manifest), &v->source, err));
     if (!v->manifest || !v->manifest->incomplete.count)
         NPK_TRY(npk_notes_refuse(&v->source->refusals, path, err));
     return npk_model_check_tail(v->source, err);
@@ -47,7 +48,7 @@ static bool is_unknown_type(npk_verifier *v, const char *dir)
 static npk_status open_model(npk_verifier *v, const char *path, npk_input *input, npk_error *err)
 {
     bool has_config = npk_dir_has(input->dir.text, NPK_CONFIG_FILE);
-    if (!has_config && input->kind == NPK_INPUT_Q4NX_DIR)
+    if (!has_config && input->is_folder)
         npk_notes_add(&v->problems, NPK_CONFIG_FILE,
                       "is missing, and no runtime loads a model "
                       "without it; to check the container alone, name model.q4nx");
@@ -59,7 +60,9 @@ static npk_status open_model(npk_verifier *v, const char *path, npk_input *input
     }
     npk_error reason;
     npk_arena_free(&v->arena); /* the model reads the header and manifest for itself */
-    npk_status status = npk_model_open_against(v->job, path, v->source, &v->model, &reason);
+    npk_open_options options = npk_open_options_of(v->job);
+    options.geometry = v->source;
+    npk_status status = npk_source_open(v->job, path, options, &v->model, &reason);
     NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONFIG_FILE, status, &reason, err));
     if (!v->model)
         return open_container(v, path, input, err);
@@ -187,6 +190,15 @@ static void conclude(const npk_verifier *v, npk_json *report)
     npk_json_put_optional(report, "encoding", encoding ? encoding->name : NULL);
 }
 
+static npk_status verdict(const npk_notes *problems, const char *path, npk_error *err)
+{
+    size_t count = npk_notes_count(problems);
+    if (!count)
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_CHECK, "%s: %zu problem%s in %s", path, count,
+                    count == 1 ? "," : "s, the first", npk_notes_at(problems, 0)->subject);
+}
+
 npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
                            npk_error *err)
 {
@@ -205,9 +217,11 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
     if (status == NPK_OK && (!report || !npk_json_is_whole(report)))
         status = npk_no_memory(err);
     *out = status == NPK_OK ? npk_json_share(report) : NULL;
+    if (status == NPK_OK)
+        status = verdict(&v.problems, path, err);
     npk_json_free(report);
-    npk_model_close(v.model);
-    npk_model_close(v.source);
+    npk_model_free(v.model);
+    npk_model_free(v.source);
     npk_notes_free(&v.problems);
     npk_arena_free(&v.arena);
     return status;
@@ -229,16 +243,4 @@ npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err)
     npk_notes_free(&v.problems);
     npk_arena_free(&v.arena);
     return status;
-}
-
-npk_status npk_verify_verdict(const npk_json *report, npk_error *err)
-{
-    const npk_json *problems = npk_json_get(report, "problems");
-    size_t count = npk_json_length(problems);
-    if (!count)
-        return NPK_OK;
-    return npk_fail(err, NPK_ERR_CHECK, "%s: %zu problem%s in %s",
-                    npk_json_get_string(report, "path", ""), count,
-                    count == 1 ? "," : "s, the first",
-                    npk_json_get_string(npk_json_at(problems, 0), "tensor", ""));
 }

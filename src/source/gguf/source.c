@@ -8,8 +8,9 @@
 
 #include "base/checked.h"
 
-npk_name npk_gguf_tensor_name(const npk_rule *rule, int layer)
+static npk_name tensor_name(const npk_model *model, const npk_rule *rule, int layer)
 {
+    (void)model;
     npk_name name;
     if (layer < 0)
         snprintf(name.text, sizeof name.text, "%s", rule->gguf);
@@ -83,14 +84,14 @@ static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const
     return found;
 }
 
-static npk_status add_views(npk_model *model, const npk_job *job, const npk_gguf_tensor *source,
-                            const npk_rules *rules, int layer, npk_error *err)
+static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, const npk_rules *rules,
+                            int layer, npk_error *err)
 {
     const npk_dims *dims = &model->dims;
     const npk_store *store;
     npk_error reason;
     npk_status status =
-        npk_gguf_store(&model->arena, source, job->options.round_scale, &store, &reason);
+        npk_gguf_store(&model->arena, source, model->options.round_scale, &store, &reason);
     if (status != NPK_OK)
         return npk_notes_absorb(&model->refusals, source->name, status, &reason, err);
 
@@ -122,8 +123,8 @@ static bool is_prediction_layer(const npk_model *model, int layer)
     return layer >= (int)model->dims.layers && layer < npk_gguf_get_int(model->gguf, key.text, 0);
 }
 
-static npk_status add_tensor(npk_model *model, const npk_job *job, const npk_rules *all,
-                             const npk_gguf_tensor *tensor, npk_error *err)
+static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_gguf_tensor *tensor,
+                             npk_error *err)
 {
     int layer;
     const char *suffix = split_name(tensor->name, &layer);
@@ -145,16 +146,16 @@ static npk_status add_tensor(npk_model *model, const npk_job *job, const npk_rul
         npk_notes_add(&model->refusals, tensor->name, "a %s model has no such tensor",
                       model->family->name);
     else
-        return add_views(model, job, tensor, &rules, layer, err);
+        return add_views(model, tensor, &rules, layer, err);
     return NPK_OK;
 }
 
-npk_status npk_gguf_load(npk_model *model, npk_job *job, npk_error *err)
+static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 {
     npk_gguf *gguf;
-    NPK_TRY(
-        npk_gguf_open(&model->arena, model->input->file.text, job->options.q2_0_group, &gguf, err));
-    model->format = "gguf";
+    NPK_TRY(npk_gguf_open(&model->arena, model->input.file.text, model->options.q2_0_group, &gguf,
+                          err));
+
     model->gguf = gguf;
     NPK_TRY(npk_gguf_read_config(model, job, err));
     if (model->dims.head_dim % 2)
@@ -163,7 +164,22 @@ npk_status npk_gguf_load(npk_model *model, npk_job *job, npk_error *err)
 
     npk_rules rules = npk_family_rules(model->family);
     for (size_t i = 0; i < gguf->tensor_count; i++)
-        NPK_TRY(add_tensor(model, job, &rules, &gguf->tensors[i], err));
+        NPK_TRY(add_tensor(model, &rules, &gguf->tensors[i], err));
     NPK_TRY(npk_model_tie_head(model, err));
     return npk_gguf_read_fold(model, err);
 }
+
+static npk_status check_tail(const npk_model *model, npk_error *err)
+{
+    return npk_gguf_check_tail(model->gguf, err);
+}
+
+const npk_source npk_gguf_source = {
+    .name = "gguf",
+    .takes_file = npk_gguf_takes_file,
+    .find_models = npk_gguf_find_models,
+    .load = load,
+    .tensor_name = tensor_name,
+    .check_tail = check_tail,
+    .list = npk_gguf_list,
+};

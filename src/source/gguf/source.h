@@ -3,22 +3,23 @@
 #define NPK_SOURCE_GGUF_SOURCE_H
 
 #include "format/gguf.h"
-#include "model/family.h"
-#include "model/model.h"
+#include "source/source.h"
 
-npk_status npk_gguf_load(npk_model *model, npk_job *job, npk_error *err);
+/* probe.c and list.c: hooks of npk_gguf_source. */
+bool npk_gguf_takes_file(const npk_file_probe *file);
+npk_status npk_gguf_find_models(const npk_folder_probe *folder, npk_list *models, npk_error *err);
+npk_status npk_gguf_list(npk_listing *listing, const npk_input *input, const npk_model *model,
+                         npk_error *err);
 
-npk_name npk_gguf_tensor_name(const npk_rule *rule, int layer);
-
-/* gguf_store.c: a tensor's rows in the file's order. Refuses a type that we cannot decode. */
+/* store.c: a tensor's rows in the file's order. Refuses a type that we cannot decode. */
 npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, bool round_scale,
                           const npk_store **store, npk_error *err);
 double npk_gguf_store_rounding(const npk_store *store); /* what `round_scale` cost */
 
-/* gguf_config.c: finds the family and calls npk_model_set_config. */
+/* config.c: finds the family and calls npk_model_set_config. */
 npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err);
 
-/* gguf_fold.c: reads the prism.hadamard keys, once the tensors have been added. */
+/* fold.c: reads the prism.hadamard keys, once the tensors have been added. */
 npk_status npk_gguf_read_fold(npk_model *model, npk_error *err);
 
 #endif

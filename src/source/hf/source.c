@@ -9,6 +9,7 @@
 #include "model/hf_names.h"
 #include "model/rope_tensors.h"
 #include "source/hf/config.h"
+#include "source/roles.h"
 
 typedef struct {
     const npk_safetensors_entry *entry;
@@ -41,16 +42,15 @@ static const char *bare_name(const char *name)
     return after(after(after(name, "model."), "language_model."), "model.");
 }
 
-static npk_status open_weights(npk_model *model, npk_safetensors **set, npk_error *err)
+/* One shard stands for all. */
+static npk_status open_weights(npk_arena *arena, const npk_input *input, npk_safetensors **set,
+                               npk_error *err)
 {
-    const npk_input *input = model->input;
-    npk_path name;
-    NPK_TRY(npk_path_name(&name, input->file.text, err));
-    bool shard =
-        strstr(name.text, "-of-") && npk_dir_has(model->dir, "model.safetensors.index.json");
-    if (input->kind == NPK_INPUT_HF_FOLDER || shard)
-        return npk_safetensors_open_folder(&model->arena, model->dir, set, err);
-    return npk_safetensors_open(&model->arena, input->file.text, set, err);
+    bool shard = strstr(npk_path_file_name(input->file.text), "-of-") &&
+                 npk_dir_has(input->dir.text, "model.safetensors.index.json");
+    if (input->is_folder || shard)
+        return npk_safetensors_open_folder(arena, input->dir.text, set, err);
+    return npk_safetensors_open(arena, input->file.text, set, err);
 }
 
 /* For checkpoints whose config does not own up to it. */
@@ -198,14 +198,14 @@ static void prefer_own_head(npk_model *model, npk_job *job)
     }
 }
 
-npk_status npk_hf_load(npk_model *model, npk_job *job, npk_error *err)
+static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 {
     loading l = {.model = model};
     npk_safetensors *set;
-    model->format = "safetensors";
-    model->dir = model->input->dir.text;
+
+    model->dir = model->input.dir.text;
     NPK_TRY(npk_hf_read_config(model, err));
-    NPK_TRY(open_weights(model, &set, err));
+    NPK_TRY(open_weights(&model->arena, &model->input, &set, err));
     model->safetensors = set;
     for (size_t i = 0; i < set->entries.count; i++)
         NPK_TRY(gather(&l, set->entries.items[i], err));
@@ -214,3 +214,41 @@ npk_status npk_hf_load(npk_model *model, npk_job *job, npk_error *err)
     prefer_own_head(model, job);
     return npk_rope_add_tensors(model, err);
 }
+
+static bool takes_file(const npk_file_probe *file)
+{
+    return file->framed != NULL;
+}
+
+static npk_status find_models(const npk_folder_probe *folder, npk_list *models, npk_error *err)
+{
+    return npk_has_safetensors(folder) ? npk_list_push(models, folder->arena, "", err) : NPK_OK;
+}
+
+static npk_status check_tail(const npk_model *model, npk_error *err)
+{
+    return npk_safetensors_check_tail(model->safetensors, err);
+}
+
+static npk_status list(npk_listing *listing, const npk_input *input, const npk_model *model,
+                       npk_error *err)
+{
+    npk_safetensors *opened = NULL;
+    if (!model)
+        NPK_TRY(input->is_folder
+                    ? npk_safetensors_open_folder(&listing->arena, input->dir.text, &opened, err)
+                    : npk_safetensors_open(&listing->arena, input->file.text, &opened, err));
+    listing->section_key = "safetensors";
+    listing->stated = model ? model->config : NULL;
+    return npk_list_framed(listing, input, model ? model->safetensors : opened, npk_source_role_of,
+                           err);
+}
+
+const npk_source npk_hf_source = {
+    .name = "safetensors",
+    .takes_file = takes_file,
+    .find_models = find_models,
+    .load = load,
+    .check_tail = check_tail,
+    .list = list,
+};

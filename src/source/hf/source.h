@@ -1,14 +1,9 @@
 /* A Hugging Face folder as a model. */
 #ifndef NPK_SOURCE_HF_SOURCE_H
 #define NPK_SOURCE_HF_SOURCE_H
+#include "source/source.h"
 
-#include "format/safetensors.h"
-#include "model/family.h"
-#include "model/model.h"
-
-npk_status npk_hf_load(npk_model *model, npk_job *job, npk_error *err);
-
-/* hf_store.c: a tensor of floats as a matrix. Refuses any other dtype. */
+/* store.c: a tensor of floats as a matrix. Refuses any other dtype. */
 npk_status npk_hf_store(npk_arena *arena, const npk_safetensors_entry *entry,
                         const npk_store **store, npk_error *err);
 

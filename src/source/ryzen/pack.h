@@ -189,4 +189,9 @@ npk_status npk_ryzen_check_head(npk_ryzen_pack *pack, const npk_store *head, boo
 /* Settles rope_theta, from the graph's table of cosines if it has one. */
 npk_status npk_ryzen_check_rope(npk_ryzen_pack *pack);
 
+/* report.c: what `info` prints. A pack that is whole but cannot be imported is described too, with
+ * `importable` false and the reason in `refusal`. A damaged one is refused. */
+npk_status npk_ryzen_describe(npk_job *job, const char *path, const npk_input *input,
+                              npk_json **report, npk_error *err);
+
 #endif

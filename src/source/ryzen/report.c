@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "source/open.h"
 #include "source/ryzen/pack.h"
 #include "text/files.h"
 
@@ -89,17 +90,19 @@ static npk_status open_and_describe(npk_ryzen_pack *pack, npk_json **report)
     return *report && npk_json_is_whole(pack->facts) ? NPK_OK : npk_no_memory(pack->err);
 }
 
-npk_status npk_ryzen_describe(npk_job *job, const char *path, npk_json **report, npk_error *err)
+npk_status npk_ryzen_describe(npk_job *job, const char *path, const npk_input *input,
+                              npk_json **report, npk_error *err)
 {
     npk_error failure; /* its message is wanted even if the caller's is not */
-    npk_model *model = calloc(1, sizeof *model);
+    npk_model *model;
+    npk_open_options options = npk_open_options_of(job);
     *report = NULL;
-    npk_status status = model ? npk_model_begin(model, path, &failure) : npk_no_memory(&failure);
+    npk_status status = npk_model_begin(path, input, &options, &model, &failure);
     if (status == NPK_OK) {
         npk_ryzen_pack pack = {.job = job, .model = model, .arena = &model->arena, .err = &failure};
         status = open_and_describe(&pack, report);
     }
-    npk_model_close(model);
+    npk_model_free(model);
     if (status == NPK_OK)
         return NPK_OK;
     npk_json_free(*report);

@@ -1,6 +1,7 @@
 /* A pack as a model: the steps in order, and the config that an import writes. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/files.h"
@@ -11,10 +12,10 @@
 
 static npk_status find_files(npk_ryzen_pack *pack)
 {
-    const npk_input *input = pack->model->input;
+    const npk_input *input = &pack->model->input;
     npk_path name;
     pack->dir = pack->model->dir = input->dir.text;
-    if (npk_os_kind(pack->model->path) != NPK_DIRECTORY) {
+    if (!input->is_folder) {
         NPK_TRY(npk_path_name(&name, input->file.text, pack->err));
         pack->graph_name = npk_arena_printf(pack->arena, "%s", name.text);
         if (!pack->graph_name)
@@ -123,12 +124,12 @@ static void finish_config(npk_ryzen_pack *pack)
 npk_status npk_ryzen_open(npk_ryzen_pack *pack)
 {
     npk_model *model = pack->model;
-    model->format = "ryzen-ai";
+
     model->has_f32_scales = true;
     pack->facts = npk_json_object();
     NPK_TRY(npk_json_own(pack->arena, pack->facts, pack->err));
 
-    NPK_TRY(npk_rules_load(pack->job->options.rules, pack->arena, &pack->rules, pack->err));
+    NPK_TRY(npk_rules_load(model->options.rules, pack->arena, &pack->rules, pack->err));
     NPK_TRY(find_files(pack));
     if (!npk_json_get(pack->config, "intermediate_size"))
         NPK_TRY(npk_ryzen_infer_ffn(pack));
@@ -151,8 +152,41 @@ npk_status npk_ryzen_open(npk_ryzen_pack *pack)
     return NPK_OK;
 }
 
-npk_status npk_ryzen_load(npk_model *model, npk_job *job, npk_error *err)
+static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 {
     npk_ryzen_pack pack = {.job = job, .model = model, .arena = &model->arena, .err = err};
     return npk_ryzen_open(&pack);
 }
+
+/* Field 1, a small ir_version, then the tag of one of the fields that writers put next. */
+static bool takes_file(const npk_file_probe *file)
+{
+    const uint8_t *head = file->head;
+    return !file->framed && file->size > sizeof file->head && head[0] == 0x08 && head[1] > 0 &&
+           head[1] < 32 && head[2] && strchr("\x12\x1A\x22\x28\x32\x3A\x42", head[2]);
+}
+
+/* Many Hugging Face folders carry an ONNX export beside their weights, and are no packs. */
+static npk_status find_models(const npk_folder_probe *folder, npk_list *models, npk_error *err)
+{
+    const char *graph = npk_first_with_extension(folder, ".onnx");
+    bool has_parts = graph || npk_dir_has(folder->dir, "model_config.json") ||
+                     npk_first_with_extension(folder, ".fconst");
+    bool found = npk_dir_has(folder->dir, "genai_config.json") ||
+                 (has_parts && !npk_has_safetensors(folder));
+    return found ? npk_list_push(models, folder->arena, (void *)(graph ? graph : ""), err) : NPK_OK;
+}
+
+static npk_name tensor_name(const npk_model *model, const npk_rule *rule, int layer)
+{
+    return npk_rule_name(rule, &model->dims, layer);
+}
+
+const npk_source npk_ryzen_source = {
+    .name = "ryzen-ai",
+    .takes_file = takes_file,
+    .find_models = find_models,
+    .load = load,
+    .tensor_name = tensor_name,
+    .describe = npk_ryzen_describe,
+};

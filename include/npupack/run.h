@@ -1,0 +1,64 @@
+/* Running a model on the CPU: the commands `run` and `eval`. Reports are as in pack.h. */
+#ifndef NPUPACK_RUN_H
+#define NPUPACK_RUN_H
+
+#include "npupack/core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Zero it, and set `size`, `path`, and either `text` or `tokens`. */
+typedef struct {
+    size_t size;
+    const char *path; /* a model directory, or a source to run in float */
+
+    const char *text; /* the prompt, in UTF-8 */
+    size_t text_size;
+    const uint32_t *tokens;
+    size_t token_count;
+
+    uint32_t max_tokens; /* to make; with 0 the prompt is only read */
+    bool in_float;       /* multiply decoded weights by unquantised activations */
+    bool ignore_stops;
+    double temperature; /* 0 takes the likeliest token */
+    uint64_t seed;
+    const char *logits_path; /* gets float32 [positions][vocabulary] for the prompt; or NULL */
+
+    /* Gets the text as it comes: whole characters of UTF-8, or ids if there is no tokenizer. */
+    void (*emit)(void *user, const char *text, size_t size);
+    void *emit_user;
+} npk_generate_request;
+
+/* Continues a prompt. */
+NPK_API npk_status npk_generate(const npk_generate_request *request, const npk_options *options,
+                                char **report, npk_error *err);
+
+/* Zero it, and set `size`, `path` and `source`. Without `text` or `tokens`, a built-in text is
+ * used. */
+typedef struct {
+    size_t size;
+    const char *path, *source; /* a model directory, and what it was made from */
+
+    const char *text; /* UTF-8 */
+    size_t text_size;
+    const char *text_name; /* for errors; may be NULL */
+    const uint32_t *tokens;
+    size_t token_count;
+
+    uint32_t window; /* tokens, after which both models start afresh; 0 for 2048 */
+    bool in_float;   /* leave the directory's activations unquantised */
+    bool by_layer;   /* also report how far apart the two are after each layer */
+    bool has_max_kl;
+    double max_kl; /* nats a token */
+} npk_evaluate_request;
+
+/* Runs both models on the same tokens, and reports perplexity and KL divergence. With `has_max_kl`,
+ * NPK_ERR_CHECK means that the mean divergence is higher, or that the tokenizers disagree. */
+NPK_API npk_status npk_evaluate(const npk_evaluate_request *request, const npk_options *options,
+                                char **report, npk_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
