@@ -9,7 +9,8 @@ typedef struct {
     size_t count, capacity;
 } npk_list;
 
-/* A NULL item counts as a failed allocation, so one can be made in the argument. */
+/* Fails for want of memory if `item` is NULL, so the result of an allocation can be passed
+ * unchecked. */
 npk_status npk_list_push(npk_list *list, npk_arena *arena, void *item, npk_error *err);
 
 typedef struct {

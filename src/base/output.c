@@ -216,7 +216,8 @@ void npk_output_release(npk_output *out)
 {
     npk_file_close(out->file);
     if (out->lock) {
-        /* Once more if it fails: the cause, such as a lack of memory, may have passed. */
+        /* A failure is tried a second time, since its cause, such as a lack of memory, may have
+         * passed. */
         for (int tries = 2; tries > 0; tries--)
             if (clear_leftovers(out, NULL) == NPK_OK &&
                 npk_os_remove(npk_file_path(out->lock), NULL) == NPK_OK)
@@ -225,17 +226,4 @@ void npk_output_release(npk_output *out)
     npk_file_close(out->old_lock);
     npk_file_close(out->lock);
     out->file = out->lock = out->old_lock = NULL;
-}
-
-npk_status npk_output_whole(const char *path, bool force, const void *data, size_t size,
-                            npk_error *err)
-{
-    npk_output out;
-    npk_status status = npk_output_begin_file(&out, path, force, size, err);
-    if (status == NPK_OK)
-        status = npk_file_write(out.file, 0, data, size, err);
-    if (status == NPK_OK)
-        status = npk_output_commit_file(&out, err);
-    npk_output_release(&out);
-    return status;
 }

@@ -40,10 +40,6 @@ npk_status npk_output_commit_dir(npk_output *out, npk_is_ours_fn is_ours, void *
 /* Removes whatever was not committed. */
 void npk_output_release(npk_output *out);
 
-/* Writes a small file in one step. */
-npk_status npk_output_whole(const char *path, bool force, const void *data, size_t size,
-                            npk_error *err);
-
 /* Keeps other runs from changing or replacing `dir` until *lock is closed, and clears up what
  * killed ones left inside it. */
 npk_status npk_output_lock(const char *dir, npk_file **lock, npk_error *err);

@@ -7,8 +7,9 @@
 #include "base/cpu.h"
 #include "base/os.h"
 
-/* Decoding a token takes hundreds of loops of some microseconds each, and waking a sleeper takes
- * longer than one. So a thread looks this many times, for about half a millisecond, first. */
+/* Decoding a token takes hundreds of loops of some microseconds each, and waking a sleeping thread
+ * takes longer than such a loop. So a thread polls this many times, for about half a millisecond,
+ * before it sleeps. */
 enum { SPINS = 20000 };
 
 typedef struct {

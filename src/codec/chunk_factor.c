@@ -21,7 +21,8 @@ static void find_extremes(const npk_plane *plane, float extreme[ROWS])
             extreme[r] = fabsf(plane->at[g][r]) > fabsf(extreme[r]) ? plane->at[g][r] : extreme[r];
 }
 
-/* The factor of a row that has been stored before, which the fit may well miss; else 0. */
+/* If the row was stored as q4_k before, the factor that gives it back exactly, which the fit may
+ * miss. Otherwise 0. */
 static float exact_factor(const npk_plane *plane, size_t r, float extreme)
 {
     for (int multiple = MOST; multiple > 0; multiple--) {

@@ -1,7 +1,5 @@
 #include "codec/chunks.h"
 
-#include <string.h>
-
 /* clang-format off */
 #define KIND(id, name, dtype, width, rows, cols, order, codes, planes, codes_at) \
     [NPK_CHUNK_##id] = {name, dtype, NPK_CHUNK_##id, width, rows, cols,          \
@@ -25,14 +23,6 @@ const npk_chunk_kind npk_chunk_kinds[NPK_CHUNK_KINDS] = {
     KIND(Q4_0R16, "q4_0r16", "I8", 2304, 16, 256, COL, S4, SCALE, 256),
     KIND(Q8R16, "q8r16", "I8", 4352, 16, 256, COL, S8, SCALE, 256),
 };
-
-const npk_chunk_kind *npk_chunk_kind_find(const char *name)
-{
-    for (int id = 0; id < NPK_CHUNK_KINDS; id++)
-        if (strcmp(npk_chunk_kinds[id].name, name) == 0)
-            return &npk_chunk_kinds[id];
-    return NULL;
-}
 
 npk_fit npk_chunk_fit(const npk_chunk_kind *kind, npk_codes codes)
 {

@@ -137,7 +137,7 @@ static bool has_mixed_zeros(const npk_chunk_tile *tile)
     return mixed;
 }
 
-/* It takes a group with no weight at or below 0 to come here, so trained models hardly do. */
+/* Only a group whose weights are all positive leads here, which is rare in a trained model. */
 static bool requantise_groups(npk_cpu cpu, const npk_chunk_kind *kind, const npk_groups *from,
                               size_t first, uint32_t count, npk_chunk_tile *tile,
                               npk_row_loss *loss)

@@ -59,9 +59,6 @@ typedef struct {
 /* Indexed by npk_chunk_id. Of the kinds with one width and dtype, the usual one comes first. */
 extern const npk_chunk_kind npk_chunk_kinds[NPK_CHUNK_KINDS];
 
-/* NULL if no kind has that name. */
-const npk_chunk_kind *npk_chunk_kind_find(const char *name);
-
 typedef enum {
     NPK_FIT_NONE,    /* the weights have to be requantised */
     NPK_FIT_ROUNDED, /* codes are kept; parameters are rounded, unless they are short enough */

@@ -1,5 +1,5 @@
 /* Every quantised type is unpacked to a byte per code and a float scale per span of 16 or 32
- * weights. Codes are moved eight at a time in a 64-bit word, which leaves a vector twin
+ * weights. Codes are moved eight at a time in a 64-bit word, which leaves vector code
  * little to gain except where every 32 weights have an fp16 or two. */
 #include "codec/gguf_blocks.h"
 
@@ -270,12 +270,6 @@ static const npk_block_type types[] = {
     {142, "PQ2_0", 128, 34, false, NPK_CODES_NONE},
     {143, "PTQ1_0", 128, 28, false, NPK_CODES_NONE},
 };
-
-const npk_block_type *npk_block_types(size_t *count)
-{
-    *count = NPK_COUNT(types);
-    return types;
-}
 
 const npk_block_type *npk_block_type_find(uint32_t id)
 {

@@ -37,9 +37,6 @@ typedef struct {
  * in 34 by it; an I2_S tensor (36) has 32 more bytes after its blocks. */
 const npk_block_type *npk_block_type_find(uint32_t id);
 
-/* Every known type, by rising id. */
-const npk_block_type *npk_block_types(size_t *count);
-
 /* `count` weights, which are whole blocks, with the same bits as ggml gives. Blocks may have any
  * alignment. Neither function looks for NaN or infinity. */
 void npk_blocks_to_floats(npk_cpu cpu, const npk_block_type *type, const void *blocks, size_t count,

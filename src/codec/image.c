@@ -1,5 +1,5 @@
-/* Bands between t2 and the images. Inside, pb16i is a t2s v2 tile widened at the last moment or
- * narrowed at the first, so that the rules for scales exist once. */
+/* Converts bands between t2 and the images. A pb16i tile is converted from or to a t2s v2 tile, so
+ * that the handling of scales is written once. */
 #include "codec/image.h"
 
 #include <stdlib.h>

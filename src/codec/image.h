@@ -114,7 +114,4 @@ npk_status npk_image_encode_core(npk_cpu cpu, const npk_layout *layout, const ui
 npk_status npk_image_encode(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2, uint32_t rows,
                             uint32_t cols, uint8_t *image, uint8_t *ref, npk_error *err);
 
-/* What a core does on arrival: the 2048 code bytes of a t2s tile to the 4096 of a pb16i tile. */
-void npk_t2s_expand(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2s, uint8_t *int4);
-
 #endif

@@ -213,8 +213,3 @@ const npk_image_ops *npk_image_ops_for(npk_cpu cpu)
     };
     return NPK_UP_TO_AVX2(cpu, &plain, &npk_image_ops_avx2);
 }
-
-void npk_t2s_expand(npk_cpu cpu, const npk_layout *layout, const uint8_t *t2s, uint8_t *int4)
-{
-    npk_image_ops_for(cpu)->t2s_to_int4[layout->id](t2s, int4);
-}

@@ -1,5 +1,5 @@
 /* Choosing the parameters of a group. Written on lanes, one row of a tile to a lane; include
- * codec/lanes.h or a vector twin of it first. */
+ * codec/lanes.h or a vector version of it first. */
 #ifndef NPK_CODEC_REQUANT_SEARCH_H
 #define NPK_CODEC_REQUANT_SEARCH_H
 
@@ -75,7 +75,7 @@ static inline lanes miss_of(lanes steps, code_range codes)
 
 static inline lanes error_of(const measured *group, grid levels, code_range codes)
 {
-    /* Steps this short are as good as none, and can still be divided by. */
+    /* A step this short counts as none, but dividing by it does not overflow. */
     lanes step = levels.scale * group->per_unit;
     step = lanes_pick(lanes_less(lanes_abs(step), lanes_of(0x1p-24f)), lanes_of(0x1p-24f), step);
     lanes per_step = 1.0f / step, first = (levels.zero - group->origin) * group->per_unit;
@@ -150,7 +150,8 @@ static inline lanes as_stored(const npk_chunk_kind *kind, lanes parameter)
     return kind->planes == NPK_PLANES_BF16 ? lanes_to_bf16(parameter) : parameter;
 }
 
-/* The fitted grid has to beat min-max as stored, which also keeps weights that are on a grid. */
+/* The fitted grid is taken only if it beats min-max after both are rounded. So weights that already
+ * lie on a grid stay exact. */
 static inline grid choose_unsigned(const npk_chunk_kind *kind, npk_requant method,
                                    const lanes *weights)
 {

@@ -1,5 +1,5 @@
 /* Floats to a tile: choose each group's grid, make it storable, then take the nearest codes.
- * Written on lanes; include codec/lanes.h or a vector twin of it first. */
+ * Written on lanes; include codec/lanes.h or a vector version of it first. */
 #ifndef NPK_CODEC_REQUANT_TILE_H
 #define NPK_CODEC_REQUANT_TILE_H
 

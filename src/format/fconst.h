@@ -100,7 +100,7 @@ npk_status npk_fconst_find_markers(npk_job *job, const npk_file *file, uint32_t 
 
 typedef struct {
     npk_fconst_layout layout;
-    npk_fconst_map map; /* without a rule */
+    npk_fconst_map map; /* without an order */
     uint16_t epsilon;   /* bf16 */
 } npk_fconst_survey;
 

@@ -12,7 +12,7 @@
 enum { FIELDS = 7, MAX_FILE_BYTES = 1 << 20 };
 
 /* Measured on AMD's published packs by the 1bit engine's authors. Never add a computed row. */
-static const npk_twin_rule measured[] = {
+static const npk_fconst_order measured[] = {
     {576, 9, 30, 3776, 4, 1, 76800, "SmolLM2-135M-Instruct"},
     {896, 14, 24, 1856, 16, 2, 34816, "Qwen2.5-0.5B-Instruct"},
     {1536, 12, 28, 3136, 7, 1, 226304, "Qwen2.5-1.5B-Instruct"},
@@ -57,7 +57,7 @@ static int parse_numbers(const char *at, const char *end, uint64_t numbers[FIELD
     return count;
 }
 
-static npk_status check_row(const npk_twin_rule *row, npk_error *err)
+static npk_status check_row(const npk_fconst_order *row, npk_error *err)
 {
     if (!row->hidden || !row->heads || !row->layers || !row->tile)
         return npk_refuse(err, "%s: hidden, heads, layers and tile must be above 0", row->origin);
@@ -70,17 +70,17 @@ static npk_status check_row(const npk_twin_rule *row, npk_error *err)
     return NPK_OK;
 }
 
-static npk_status add_row(const npk_twin_rule *row, npk_arena *arena, npk_list *rows,
+static npk_status add_row(const npk_fconst_order *row, npk_arena *arena, npk_list *rows,
                           npk_error *err)
 {
-    npk_twin_rule *copy = npk_arena_alloc(arena, 1, sizeof *copy);
+    npk_fconst_order *copy = npk_arena_alloc(arena, 1, sizeof *copy);
     if (copy)
         *copy = *row;
     return npk_list_push(rows, arena, copy, err);
 }
 
-npk_status npk_rules_parse(const char *text, size_t size, const char *origin, npk_arena *arena,
-                           npk_list *rows, npk_error *err)
+npk_status npk_fconst_orders_parse(const char *text, size_t size, const char *origin,
+                                   npk_arena *arena, npk_list *rows, npk_error *err)
 {
     for (size_t at = 0, line = 1; at < size; line++) {
         size_t end = at;
@@ -97,7 +97,7 @@ npk_status npk_rules_parse(const char *text, size_t size, const char *origin, np
                               "'npu-pack twin' prints them: hidden heads layers prefix n_tiles "
                               "rot tile",
                               origin, line);
-        npk_twin_rule row = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], NULL};
+        npk_fconst_order row = {n[0], n[1], n[2], n[3], n[4], n[5], n[6], NULL};
         row.origin = npk_arena_printf(arena, "%s, line %zu", origin, line);
         if (!row.origin)
             return npk_no_memory(err);
@@ -107,7 +107,8 @@ npk_status npk_rules_parse(const char *text, size_t size, const char *origin, np
     return NPK_OK;
 }
 
-npk_status npk_rules_load(const char *path, npk_arena *arena, npk_list *rows, npk_error *err)
+npk_status npk_fconst_orders_load(const char *path, npk_arena *arena, npk_list *rows,
+                                  npk_error *err)
 {
     for (size_t i = 0; i < NPK_COUNT(measured); i++)
         NPK_TRY(add_row(&measured[i], arena, rows, err));
@@ -116,44 +117,44 @@ npk_status npk_rules_load(const char *path, npk_arena *arena, npk_list *rows, np
     char *text;
     size_t size;
     NPK_TRY(npk_read_text(path, MAX_FILE_BYTES, &text, &size, err));
-    npk_status status = npk_rules_parse(text, size, path, arena, rows, err);
+    npk_status status = npk_fconst_orders_parse(text, size, path, arena, rows, err);
     free(text);
     return status;
 }
 
-bool npk_rules_same_key(const npk_twin_rule *a, const npk_twin_rule *b)
+bool npk_fconst_same_key(const npk_fconst_order *a, const npk_fconst_order *b)
 {
     return a->hidden == b->hidden && a->heads == b->heads && a->layers == b->layers;
 }
 
-npk_status npk_rules_find(const npk_list *rows, const npk_twin_rule *key, const npk_twin_rule **row,
-                          npk_error *err)
+npk_status npk_fconst_order_find(const npk_list *rows, const npk_fconst_order *key,
+                                 const npk_fconst_order **row, npk_error *err)
 {
-    const npk_twin_rule *first = *row = NULL;
+    const npk_fconst_order *first = *row = NULL;
     for (size_t i = 0; i < rows->count; i++) {
-        const npk_twin_rule *other = rows->items[i];
-        if (!npk_rules_same_key(other, key))
+        const npk_fconst_order *other = rows->items[i];
+        if (!npk_fconst_same_key(other, key))
             continue;
         if (!first)
             first = other;
-        if (first->prefix != other->prefix || npk_twin_shift(first) != npk_twin_shift(other) ||
-            npk_twin_span(first) != npk_twin_span(other))
+        if (first->prefix != other->prefix || npk_fconst_shift(first) != npk_fconst_shift(other) ||
+            npk_fconst_span(first) != npk_fconst_span(other))
             return npk_refuse(err,
                               "two different rows have the same key: '%s' (%s) and '%s' (%s); "
                               "'npu-pack twin --check-row' tells which is wrong",
-                              npk_rules_line(first).text, first->origin, npk_rules_line(other).text,
-                              other->origin);
+                              npk_fconst_order_line(first).text, first->origin,
+                              npk_fconst_order_line(other).text, other->origin);
     }
     *row = first;
     return NPK_OK;
 }
 
-npk_rule_line npk_rules_line(const npk_twin_rule *rule)
+npk_fconst_line npk_fconst_order_line(const npk_fconst_order *order)
 {
-    npk_rule_line line;
+    npk_fconst_line line;
     snprintf(line.text, sizeof line.text,
              "%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64,
-             rule->hidden, rule->heads, rule->layers, rule->prefix, rule->n_tiles, rule->rot,
-             rule->tile);
+             order->hidden, order->heads, order->layers, order->prefix, order->n_tiles, order->rot,
+             order->tile);
     return line;
 }

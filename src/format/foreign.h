@@ -8,7 +8,7 @@
  * of anything else it says that it is not `expected`, as in "a GGUF". */
 npk_status npk_refuse_foreign(const npk_file *file, const char *expected, npk_error *err);
 
-/* In any case of letters; a hidden file, such as the "._" twin that macOS leaves, has none. */
+/* In any case of letters; a hidden file, such as the "._" companion that macOS leaves, has none. */
 bool npk_has_extension(const char *name, const char *extension);
 
 /* A name from a file, fit for a message: quoted, escaped, and cut short if it is very long. */

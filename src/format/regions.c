@@ -84,8 +84,8 @@ static npk_status count_final_zeros(const npk_file *file, const npk_region *regi
     return NPK_OK;
 }
 
-/* A bias or a norm may well be zero, and a matrix may end in some whole rows of zeros. A download
- * stops where it likes. */
+/* A bias or a norm may be all zeros, and a matrix may end in whole rows of them. Zeros that start
+ * in the middle of a row are the mark of a download that stopped. */
 static bool are_suspicious(const npk_region *region, uint64_t zeros)
 {
     if (zeros > LONGEST_PADDING)

@@ -84,7 +84,7 @@ static void make_unit(const npk_net *net, float *x, size_t count)
         x[i] *= scale;
 }
 
-static npk_status run_key_head(void *context, size_t head, int worker, npk_error *err)
+static npk_status step_key_head(void *context, size_t head, int worker, npk_error *err)
 {
     (void)err;
     const delta_net *d = context;
@@ -108,7 +108,7 @@ static npk_status run_key_head(void *context, size_t head, int worker, npk_error
 
 static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
-    return npk_net_parallel(net, net->dims->key_heads, run_key_head, state, err);
+    return npk_net_parallel(net, net->dims->key_heads, step_key_head, state, err);
 }
 
 static npk_status read_small_tensors(delta_net *d, int layer, npk_error *err)

@@ -106,7 +106,7 @@ static size_t cut_start(const product *p, size_t cut)
     return NPK_MIN(start, bands);
 }
 
-static npk_status run_panel(void *context, size_t item, int worker, npk_error *err)
+static npk_status multiply_panel(void *context, size_t item, int worker, npk_error *err)
 {
     (void)err;
     const product *p = context;
@@ -145,7 +145,7 @@ static size_t count_cuts(size_t bands, size_t batches, size_t threads)
     return cuts;
 }
 
-static npk_status run_product(product *p, npk_workspace *space, npk_error *err)
+static npk_status multiply_all(product *p, npk_workspace *space, npk_error *err)
 {
     if (!p->rows)
         return NPK_OK;
@@ -165,7 +165,8 @@ static npk_status run_product(product *p, npk_workspace *space, npk_error *err)
     p->scratch = npk_buffer_reserve(&space->scratch, threads * p->scratch_bytes);
     if (!p->scratch)
         return npk_no_memory(err);
-    return npk_parallel_for(space->pool, (int)threads, p->cuts * p->batches, run_panel, p, err);
+    return npk_parallel_for(space->pool, (int)threads, p->cuts * p->batches, multiply_panel, p,
+                            err);
 }
 
 npk_status npk_kernel_sums(npk_workspace *space, const npk_weights *weights, const int8_t *a,
@@ -174,7 +175,7 @@ npk_status npk_kernel_sums(npk_workspace *space, const npk_weights *weights, con
     NPK_TRY(npk_weights_require_fit(weights, err));
     product p = {
         .weights = weights, .a = a, .rows = rows, .sums = sums, .out_stride = weights->rows};
-    return run_product(&p, space, err);
+    return multiply_all(&p, space, err);
 }
 
 npk_status npk_kernel_project(npk_workspace *space, const npk_weights *weights,
@@ -194,5 +195,5 @@ npk_status npk_kernel_project(npk_workspace *space, const npk_weights *weights,
         .out_stride = y_stride,
         .out_count = count,
     };
-    return run_product(&p, space, err);
+    return multiply_all(&p, space, err);
 }

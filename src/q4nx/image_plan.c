@@ -14,11 +14,11 @@ typedef struct {
     enum { WHOLE, FIRST_HALF, SECOND_HALF } share;
     bool two_planes;
     const char *tensors[NPK_IMAGE_MAX_PARTS];
-} image_rule;
+} image_recipe;
 
 #define ATTENTION(name) "self_attn." name "_proj.weight"
 
-static const image_rule rules[] = {
+static const image_recipe recipes[] = {
     {"attn_qkv", DENSE, WHOLE, false, {ATTENTION("q"), ATTENTION("k"), ATTENTION("v")}},
     {"attn_q_h0", HYBRID, FIRST_HALF, true, {ATTENTION("q")}},
     {"attn_q_h1", HYBRID, SECOND_HALF, true, {ATTENTION("q")}},
@@ -52,8 +52,8 @@ static bool has_head_images(const npk_model *model)
 
 bool npk_image_has_two_planes(const char *stem)
 {
-    for (size_t i = 0; i < NPK_COUNT(rules); i++)
-        if (rules[i].two_planes && strstr(stem, rules[i].name))
+    for (size_t i = 0; i < NPK_COUNT(recipes); i++)
+        if (recipes[i].two_planes && strstr(stem, recipes[i].name))
             return true;
     return false;
 }
@@ -93,10 +93,10 @@ static npk_status add_image(planner *p, const npk_image_spec *image, npk_error *
 }
 
 /* Adds a tensor's share of rows to an image, or else a refusal. */
-static bool add_part(planner *p, const image_rule *rule, const npk_tensor *tensor,
+static bool add_part(planner *p, const image_recipe *recipe, const npk_tensor *tensor,
                      npk_image_spec *image)
 {
-    uint32_t rows = rule->share == WHOLE ? tensor->rows : tensor->rows / 2;
+    uint32_t rows = recipe->share == WHOLE ? tensor->rows : tensor->rows / 2;
     if (!npk_tensor_is_ternary(tensor)) {
         npk_notes_add(p->refusals, tensor->name,
                       "is %s; the image %s needs ternary weights. Use a file in which every layer "
@@ -104,7 +104,7 @@ static bool add_part(planner *p, const image_rule *rule, const npk_tensor *tenso
                       tensor->store->type, image->stem);
         return false;
     }
-    if (rows % NPK_T2_ROWS && (rule->share != WHOLE || rule->tensors[1])) {
+    if (rows % NPK_T2_ROWS && (recipe->share != WHOLE || recipe->tensors[1])) {
         npk_notes_add(p->refusals, tensor->name,
                       "its %u rows in the image %s have no image geometry; expected a multiple of "
                       "%d. The model can only stay t2",
@@ -112,23 +112,23 @@ static bool add_part(planner *p, const image_rule *rule, const npk_tensor *tenso
         return false;
     }
     image->parts[image->part_count++] =
-        (npk_image_part){tensor, rule->share == SECOND_HALF ? rows : 0, rows, image->rows};
+        (npk_image_part){tensor, recipe->share == SECOND_HALF ? rows : 0, rows, image->rows};
     image->rows += NPK_ROUND_UP(rows, NPK_T2_ROWS);
     image->cols = NPK_ROUND_UP(tensor->cols, NPK_T2_COLS);
     return true;
 }
 
-static npk_status plan_image(planner *p, const image_rule *rule, uint32_t layer, npk_error *err)
+static npk_status plan_image(planner *p, const image_recipe *recipe, uint32_t layer, npk_error *err)
 {
     npk_image_spec image = {0};
-    snprintf(image.stem, sizeof image.stem, "blk_%u_%s_weight", layer, rule->name);
+    snprintf(image.stem, sizeof image.stem, "blk_%u_%s_weight", layer, recipe->name);
     bool whole = true;
-    for (size_t i = 0; i < NPK_IMAGE_MAX_PARTS && rule->tensors[i]; i++) {
-        const npk_tensor *tensor = npk_model_find_in_layer(p->model, layer, rule->tensors[i]);
+    for (size_t i = 0; i < NPK_IMAGE_MAX_PARTS && recipe->tensors[i]; i++) {
+        const npk_tensor *tensor = npk_model_find_in_layer(p->model, layer, recipe->tensors[i]);
         if (!tensor)
             npk_notes_add(p->refusals, image.stem, "layer %u has no %s to make this image from",
-                          layer, rule->tensors[i]);
-        whole &= tensor && add_part(p, rule, tensor, &image);
+                          layer, recipe->tensors[i]);
+        whole &= tensor && add_part(p, recipe, tensor, &image);
     }
     return whole && image.part_count ? add_image(p, &image, err) : NPK_OK;
 }
@@ -165,9 +165,9 @@ npk_status npk_image_plan(const npk_model *model, npk_arena *arena, npk_list *im
         unsigned kind = model->dims.value_heads ? HYBRID : DENSE;
         if (model->dims.layer_kinds[layer] == NPK_LAYER_DELTA_NET)
             kind = DELTA_NET;
-        for (size_t i = 0; i < NPK_COUNT(rules); i++)
-            if (rules[i].layers & kind)
-                NPK_TRY(plan_image(&p, &rules[i], layer, err));
+        for (size_t i = 0; i < NPK_COUNT(recipes); i++)
+            if (recipes[i].layers & kind)
+                NPK_TRY(plan_image(&p, &recipes[i], layer, err));
     }
     return has_head_images(model) ? plan_head(&p, err) : NPK_OK;
 }

@@ -201,8 +201,10 @@ static npk_status add_router(const builder *b)
     return add_plain(b, 128, 0, "_prefill");
 }
 
-/* In a ternary container, what cannot be t2 keeps its codes in q4_1f, or else takes 8 bits. The
- * engine reads a head from the container, and so not as t2, unless the head gets images. */
+/* The kind for a matrix in a ternary container, or NULL for t2. A matrix that is not ternary keeps
+ * its codes in q4_1f if they fit, and else takes 8 bits. The head is t2 only in a folded model,
+ * where it gets images; otherwise the engine reads it from the container, which it cannot do as t2.
+ */
 static const npk_chunk_kind *ternary_container_kind(const builder *b, const npk_chunk_kind *kind)
 {
     const npk_tensor *tensor = b->tensor;
@@ -278,7 +280,7 @@ static uint32_t fused_bands(const npk_slot *slot, uint32_t part)
     return NPK_DIV_UP(slot->parts[part]->rows / slot->experts, FUSED_BAND_ROWS);
 }
 
-/* The gate stands for all three. */
+/* Gate, up and down share one slot, which is made when the gate comes by. */
 static npk_status add_fused_experts(const builder *b)
 {
     static const char *const names[] = {"gate", "up", "down"};

@@ -11,7 +11,7 @@ typedef struct {
     const char *role;
     const char *parts[7];
     bool (*test)(const char *name);
-} role_rule;
+} role_pattern;
 
 static bool starts_a_vision_tower(const char *name)
 {
@@ -35,7 +35,7 @@ static bool is_norm_outside_the_layers(const char *name)
 }
 
 /* The first hit decides. */
-static const role_rule container_rules[] = {
+static const role_pattern container_patterns[] = {
     {"vision", {"visual."}, starts_a_vision_tower},
     {"audio", {"audio."}, NULL},
     {"weight_scale", {NULL}, is_scale},
@@ -92,7 +92,7 @@ static bool is_gguf_embedding(const char *name)
 }
 
 /* Tried before the container's. */
-static const role_rule source_rules[] = {
+static const role_pattern source_patterns[] = {
     {"vision", {"visual.", "vision_tower.", "multi_modal_projector."}, is_in_a_vision_tower},
     {"audio", {"audio_tower."}, NULL},
     {"mtp", {"mtp.", ".nextn."}, NULL},
@@ -111,26 +111,26 @@ static const role_rule source_rules[] = {
     {"ssm", {".ssm_"}, NULL},
 };
 
-static const char *first_hit(const role_rule *rules, size_t count, const char *name)
+static const char *first_hit(const role_pattern *patterns, size_t count, const char *name)
 {
-    for (const role_rule *rule = rules; rule < rules + count; rule++) {
-        if (rule->test && rule->test(name))
-            return rule->role;
-        for (size_t i = 0; i < NPK_COUNT(rule->parts) && rule->parts[i]; i++)
-            if (strstr(name, rule->parts[i]))
-                return rule->role;
+    for (const role_pattern *pattern = patterns; pattern < patterns + count; pattern++) {
+        if (pattern->test && pattern->test(name))
+            return pattern->role;
+        for (size_t i = 0; i < NPK_COUNT(pattern->parts) && pattern->parts[i]; i++)
+            if (strstr(name, pattern->parts[i]))
+                return pattern->role;
     }
     return NULL;
 }
 
 const char *npk_role_of(const char *name)
 {
-    return first_hit(container_rules, NPK_COUNT(container_rules), name);
+    return first_hit(container_patterns, NPK_COUNT(container_patterns), name);
 }
 
 const char *npk_source_role_of(const char *name)
 {
-    const char *role = first_hit(source_rules, NPK_COUNT(source_rules), name);
+    const char *role = first_hit(source_patterns, NPK_COUNT(source_patterns), name);
     return role ? role : npk_role_of(name);
 }
 

@@ -35,15 +35,15 @@ static int64_t token_id(const npk_gguf *gguf, const char *key, int64_t fallback,
     return id >= 0 && (uint64_t)id < count ? id : -1;
 }
 
-static npk_status choose_rule(npk_gguf_vocab *vocab, const npk_gguf *gguf, npk_job *job,
-                              npk_error *err)
+static npk_status choose_splitter(npk_gguf_vocab *vocab, const npk_gguf *gguf, npk_job *job,
+                                  npk_error *err)
 {
     const char *name = npk_gguf_get_string(gguf, "tokenizer.ggml.pre", NULL);
     if (!name)
         npk_notice(job, "the GGUF names no pre-tokenizer, so tokenizer.json splits text by "
                         "llama.cpp's default rule; the model's own tokenizer.json is better");
-    vocab->rule = npk_split_rule_find(name ? name : "default");
-    if (!vocab->rule)
+    vocab->splitter = npk_splitter_find(name ? name : "default");
+    if (!vocab->splitter)
         return npk_refuse(err,
                           "tokenizer.ggml.pre is '%s', a way of splitting text that is not "
                           "known here",
@@ -92,11 +92,11 @@ npk_status npk_gguf_vocab_read(npk_gguf_vocab *vocab, const npk_gguf *gguf, npk_
                           NPK_MAX_TOKENS);
 
     if (npk_equal(kind, "gpt2"))
-        NPK_TRY(choose_rule(vocab, gguf, job, err));
+        NPK_TRY(choose_splitter(vocab, gguf, job, err));
     else if (!pieces && !npk_equal(kind, "gemma4"))
         return npk_refuse(err, "tokenizer.ggml.model is '%s'; expected gpt2, llama or gemma4",
                           kind);
-    bool usually = !vocab->rule || vocab->rule->add_bos;
+    bool usually = !vocab->splitter || vocab->splitter->add_bos;
     vocab->add_bos =
         vocab->bos >= 0 && npk_gguf_get_bool(gguf, "tokenizer.ggml.add_bos_token", usually);
     vocab->add_eos &= vocab->eos >= 0;
@@ -187,12 +187,12 @@ static npk_status put_added_tokens(sink *out, npk_error *err)
 
 static void put_byte_level_steps(sink *out)
 {
-    const npk_split_rule *rule = out->vocab->rule;
-    put(out, rule->nfc ? "\"normalizer\":{\"type\":\"NFC\"},\n" : "\"normalizer\":null,\n");
+    const npk_splitter *splitter = out->vocab->splitter;
+    put(out, splitter->nfc ? "\"normalizer\":{\"type\":\"NFC\"},\n" : "\"normalizer\":null,\n");
     put(out, "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[");
-    for (size_t i = 0; i < NPK_MAX_SPLIT_PATTERNS && rule->patterns[i]; i++) {
+    for (size_t i = 0; i < NPK_MAX_SPLIT_PATTERNS && splitter->patterns[i]; i++) {
         put(out, "{\"type\":\"Split\",\"pattern\":{\"Regex\":");
-        put_string(out, rule->patterns[i], strlen(rule->patterns[i]));
+        put_string(out, splitter->patterns[i], strlen(splitter->patterns[i]));
         put(out, "},\"behavior\":\"Isolated\",\"invert\":false},");
     }
     put(out, BYTE_LEVEL "]},\n\"decoder\":" BYTE_LEVEL ",\n");
@@ -335,9 +335,9 @@ static npk_status put_derived_merges(sink *out, npk_arena *arena, npk_error *err
 static npk_status put_model(sink *out, npk_error *err)
 {
     const npk_gguf_vocab *vocab = out->vocab;
-    const char *fallback = vocab->rule ? "false" : "true";
+    const char *fallback = vocab->splitter ? "false" : "true";
     put(out, "\"model\":{\"type\":\"BPE\",\"dropout\":null,\"unk_token\":");
-    if (!vocab->rule && vocab->unknown >= 0)
+    if (!vocab->splitter && vocab->unknown >= 0)
         put_token(out, vocab->unknown);
     else
         put(out, "null");
@@ -345,7 +345,7 @@ static npk_status put_model(sink *out, npk_error *err)
                     ",\"continuing_subword_prefix\":null,\"end_of_word_suffix\":null,"
                     "\"fuse_unk\":%s,\"byte_fallback\":%s,\"ignore_merges\":%s,\n\"vocab\":{",
                     fallback, fallback,
-                    vocab->rule && vocab->rule->ignore_merges ? "true" : "false");
+                    vocab->splitter && vocab->splitter->ignore_merges ? "true" : "false");
     for (size_t id = 0; id < vocab->count; id++) {
         put(out, id ? ",\n" : "\n");
         put_token(out, (int64_t)id);
@@ -355,8 +355,8 @@ static npk_status put_model(sink *out, npk_error *err)
     }
     put(out, "},\n\"merges\":[");
     npk_arena arena = {0};
-    npk_status status = vocab->rule || vocab->merges ? put_stored_merges(out, err)
-                                                     : put_derived_merges(out, &arena, err);
+    npk_status status = vocab->splitter || vocab->merges ? put_stored_merges(out, err)
+                                                         : put_derived_merges(out, &arena, err);
     npk_arena_free(&arena);
     put(out, "]}");
     return status;
@@ -368,7 +368,7 @@ npk_status npk_gguf_vocab_write(const npk_gguf_vocab *vocab, npk_text *text, npk
     sink out = {vocab, text, file, 0};
     put(&out, "{\"version\":\"1.0\",\"truncation\":null,\"padding\":null,\n");
     NPK_TRY(put_added_tokens(&out, err));
-    if (vocab->rule)
+    if (vocab->splitter)
         put_byte_level_steps(&out);
     else
         put_byte_fallback_steps(&out);

@@ -9,7 +9,7 @@ typedef struct {
     const npk_gguf_string *tokens;
     size_t count; /* 0 if the file has no vocabulary */
     const npk_gguf_value *types, *scores, *merges;
-    const struct npk_split_rule *rule; /* of a byte-level vocabulary; NULL with byte fallback */
+    const struct npk_splitter *splitter; /* of a byte-level vocabulary; NULL with byte fallback */
     bool space_prefix, add_bos, add_eos;
     int64_t bos, eos, unknown; /* -1 for none */
 } npk_gguf_vocab;

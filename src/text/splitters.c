@@ -18,7 +18,7 @@
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SIGNS       \
                "[\\r\\n/]*|" SPACES
 
-static const npk_split_rule rules[] = {
+static const npk_splitter splitters[] = {
     {"qwen2 deepseek-r1-qwen", {PLAIN_WORDS("\\p{N}")}, .nfc = true},
     {"qwen35", {MARKED_WORDS}, .nfc = true},
     {"llama-bpe llama3 llama-v3 lfm2",
@@ -36,13 +36,13 @@ static const npk_split_rule rules[] = {
      .patterns = {"[\\p{P}\\$\\+<=>\\^~\\|]+", NPK_GPT2_PATTERN, "\\p{N}+", "[0-9][0-9][0-9]"}},
 };
 
-const npk_split_rule *npk_split_rule_find(const char *name)
+const npk_splitter *npk_splitter_find(const char *name)
 {
-    for (size_t i = 0; i < NPK_COUNT(rules); i++) {
-        for (const char *at = rules[i].names; *at; at += *at == ' ') {
+    for (size_t i = 0; i < NPK_COUNT(splitters); i++) {
+        for (const char *at = splitters[i].names; *at; at += *at == ' ') {
             size_t length = strcspn(at, " ");
             if (strlen(name) == length && memcmp(at, name, length) == 0)
-                return &rules[i];
+                return &splitters[i];
             at += length;
         }
     }

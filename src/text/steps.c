@@ -319,8 +319,8 @@ static npk_status run_from(pipeline *p, size_t index, npk_slice text, bool first
     return run_from(p, index + 1, (npk_slice){out->data, out->length}, first, err);
 }
 
-npk_status npk_text_steps_run(const npk_list *steps, npk_slice text, bool first, npk_piece_fn take,
-                              void *context, npk_error *err)
+npk_status npk_text_steps_apply(const npk_list *steps, npk_slice text, bool first,
+                                npk_piece_fn take, void *context, npk_error *err)
 {
     pipeline p = {steps,
                   take,

@@ -14,8 +14,8 @@ typedef npk_status (*npk_piece_fn)(void *context, npk_slice piece, bool first, n
 
 /* Passes UTF-8 `text` through the steps, and hands on the pieces that are not empty, in order.
  * Normalisers make one piece. */
-npk_status npk_text_steps_run(const npk_list *steps, npk_slice text, bool first, npk_piece_fn take,
-                              void *context, npk_error *err);
+npk_status npk_text_steps_apply(const npk_list *steps, npk_slice text, bool first,
+                                npk_piece_fn take, void *context, npk_error *err);
 
 /* Byte-level vocabularies spell each byte as a printable character. Appends the bytes that
  * `spelling` stands for; false, with nothing appended, if it is not in that alphabet. */

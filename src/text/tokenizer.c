@@ -78,8 +78,8 @@ static npk_status read_added(npk_tokenizer *t, const npk_json *node, const char 
 
     bool normalised = npk_json_get_bool(node, "normalized", false);
     if (normalised)
-        NPK_TRY(npk_text_steps_run(&t->normalisers, content, true, keep,
-                                   &(keeper){&t->arena, &token->sought}, err));
+        NPK_TRY(npk_text_steps_apply(&t->normalisers, content, true, keep,
+                                     &(keeper){&t->arena, &token->sought}, err));
     else
         token->sought = token->content;
     if (token->sought.size) {
@@ -230,7 +230,7 @@ static npk_status take_word(void *context, npk_slice word, bool first, npk_error
 static npk_status pre_tokenize(void *context, npk_slice text, bool first, npk_error *err)
 {
     encoder *e = context;
-    return npk_text_steps_run(&e->tokenizer->pre_tokenizers, text, first, take_word, e, err);
+    return npk_text_steps_apply(&e->tokenizer->pre_tokenizers, text, first, take_word, e, err);
 }
 
 static npk_status take_normalised(void *context, npk_slice text, bool first, npk_error *err)
@@ -241,7 +241,7 @@ static npk_status take_normalised(void *context, npk_slice text, bool first, npk
 static npk_status normalise(void *context, npk_slice text, bool first, npk_error *err)
 {
     encoder *e = context;
-    return npk_text_steps_run(&e->tokenizer->normalisers, text, first, take_normalised, e, err);
+    return npk_text_steps_apply(&e->tokenizer->normalisers, text, first, take_normalised, e, err);
 }
 
 npk_status npk_tokenizer_encode(const npk_tokenizer *tokenizer, const char *text, size_t size,

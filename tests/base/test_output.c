@@ -10,6 +10,19 @@
 
 #define AT(name) scratch_path(state, name).text
 
+static npk_status output_whole(const char *path, bool force, const void *data, size_t size,
+                               npk_error *err)
+{
+    npk_output out;
+    npk_status status = npk_output_begin_file(&out, path, force, size, err);
+    if (status == NPK_OK)
+        status = npk_file_write(out.file, 0, data, size, err);
+    if (status == NPK_OK)
+        status = npk_output_commit_file(&out, err);
+    npk_output_release(&out);
+    return status;
+}
+
 static void put(const char *path, const char *content)
 {
     npk_error err;
@@ -82,11 +95,11 @@ static void a_file_appears_only_when_committed(void **state)
     npk_output_release(&out);
     assert_lists(AT(""), "");
 
-    assert_ok(npk_output_whole(AT("f"), false, "old", 3, &err));
-    assert_fails(npk_output_whole(AT("f"), false, "new", 3, &err), NPK_ERR_USAGE, "--force");
+    assert_ok(output_whole(AT("f"), false, "old", 3, &err));
+    assert_fails(output_whole(AT("f"), false, "new", 3, &err), NPK_ERR_USAGE, "--force");
     assert_holds(AT("f"), "old");
     chmod(AT("f"), 0600);
-    assert_ok(npk_output_whole(AT("f"), true, "new", 3, &err));
+    assert_ok(output_whole(AT("f"), true, "new", 3, &err));
     assert_holds(AT("f"), "new");
     assert_int_equal(permissions(AT("f")), 0600);
     assert_lists(AT(""), "f");

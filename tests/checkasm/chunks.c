@@ -60,9 +60,9 @@ CHECKASM(nonfinite)
 
 CHECKASM(gguf_blocks)
 {
-    size_t types;
-    for (const npk_block_type *type = npk_block_types(&types); types > 0; types--, type++) {
-        for (size_t blocks = 1; type->decodable && blocks < 70; blocks += 1 + blocks / 2) {
+    for (uint32_t id = 0; id < 256; id++) {
+        const npk_block_type *type = npk_block_type_find(id);
+        for (size_t blocks = 1; type && type->decodable && blocks < 70; blocks += 1 + blocks / 2) {
             checkasm_case(c, "%zu blocks of %s", blocks, type->name);
             size_t count = blocks * type->weights;
             const void *bytes = checkasm_random(c, blocks * type->bytes);

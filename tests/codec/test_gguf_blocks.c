@@ -80,12 +80,11 @@ static void groups_hold_the_same_weights(void **state)
 static void the_table_sizes_what_it_cannot_decode(void **state)
 {
     (void)state;
-    size_t count, decodable = 0;
-    const npk_block_type *types = npk_block_types(&count);
-    for (size_t i = 0; i < count; i++) {
-        assert_ptr_equal(npk_block_type_find(types[i].id), &types[i]);
-        assert_true(i == 0 || types[i - 1].id < types[i].id);
-        decodable += types[i].decodable;
+    size_t decodable = 0;
+    for (uint32_t id = 0; id < 256; id++) {
+        const npk_block_type *type = npk_block_type_find(id);
+        assert_true(!type || type->id == id);
+        decodable += type && type->decodable;
     }
     assert_int_equal(decodable, NPK_COUNT(decoded_by_gguf));
 

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/half.h"
 #include "codec/image.h"
+#include "codec/t2_ops.h"
 #include "support/ternary_cases.h"
 
 enum { UNFIT = 99, COLS = 768, BAND_BYTES = COLS / NPK_T2_COLS * NPK_T2_TILE_BYTES };
@@ -160,7 +161,7 @@ static void three_orders_differ_and_hold_the_same_weights(void **state)
     uint8_t int4[NPK_PB16I_CODE_BYTES];
     for (npk_cpu cpu = NPK_CPU_SCALAR; cpu <= npk_cpu_native(); cpu++) {
         for (size_t id = NPK_T2S1; id <= NPK_T2S2; id++) {
-            npk_t2s_expand(cpu, &npk_layouts[id], images[id] + 5 * NPK_T2_TILE_BYTES, int4);
+            npk_image_ops_for(cpu)->t2s_to_int4[id](images[id] + 5 * NPK_T2_TILE_BYTES, int4);
             assert_memory_equal(int4, images[NPK_PB16I] + 5 * NPK_PB16I_TILE_BYTES, sizeof int4);
         }
     }

@@ -207,23 +207,23 @@ static void every_built_in_row_moves_k_past_q(void **state)
     npk_arena arena = {0};
     npk_list rows = {0};
     npk_error err;
-    const npk_twin_rule *row;
+    const npk_fconst_order *row;
     (void)state;
-    assert_ok(npk_rules_load(NULL, &arena, &rows, &err));
+    assert_ok(npk_fconst_orders_load(NULL, &arena, &rows, &err));
     assert_int_equal(rows.count, NPK_COUNT(models));
     for (size_t i = 0; i < NPK_COUNT(models); i++) {
         const npk_fconst_geometry *g = &models[i]->geometry;
         npk_fconst_layout at = npk_fconst_lay_out(g, models[i]->gains);
-        npk_twin_rule key = {.hidden = g->hidden, .heads = g->heads, .layers = g->layers};
-        assert_ok(npk_rules_find(&rows, &key, &row, &err));
+        npk_fconst_order key = {.hidden = g->hidden, .heads = g->heads, .layers = g->layers};
+        assert_ok(npk_fconst_order_find(&rows, &key, &row, &err));
         require(row);
-        assert_int_equal(npk_twin_shift(row), at.kv_bytes);
-        assert_int_equal(npk_twin_span(row), at.kv_bytes + at.q_bytes);
+        assert_int_equal(npk_fconst_shift(row), at.kv_bytes);
+        assert_int_equal(npk_fconst_span(row), at.kv_bytes + at.q_bytes);
         uint32_t lead = npk_fconst_unit_of(g->hidden, g->block, false).lead_bytes;
         assert_int_equal(row->prefix, at.envelope_bytes + (models[i]->has_biases ? 0 : lead));
     }
-    npk_twin_rule granite_key = {.hidden = 4096, .heads = 32, .layers = 40};
-    assert_ok(npk_rules_find(&rows, &granite_key, &row, &err));
+    npk_fconst_order granite_key = {.hidden = 4096, .heads = 32, .layers = 40};
+    assert_ok(npk_fconst_order_find(&rows, &granite_key, &row, &err));
     assert_null(row);
     npk_arena_free(&arena);
 }

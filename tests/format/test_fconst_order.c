@@ -5,7 +5,7 @@
 static npk_status parse(const char *text, npk_arena *arena, npk_list *rows, npk_error *err)
 {
     *rows = (npk_list){0};
-    return npk_rules_parse(text, strlen(text), "rows.txt", arena, rows, err);
+    return npk_fconst_orders_parse(text, strlen(text), "rows.txt", arena, rows, err);
 }
 
 static void reads_a_row_however_it_is_spaced(void **state)
@@ -23,11 +23,11 @@ static void reads_a_row_however_it_is_spaced(void **state)
     for (size_t i = 0; i < NPK_COUNT(texts); i++) {
         assert_ok(parse(texts[i], &arena, &rows, &err));
         require(rows.count == 1);
-        const npk_twin_rule *row = rows.items[0];
-        npk_rule_line line = npk_rules_line(row);
+        const npk_fconst_order *row = rows.items[0];
+        npk_fconst_line line = npk_fconst_order_line(row);
         assert_string_equal(line.text, "256 4 3 576 3 1 26112");
         assert_string_equal(row->origin, "rows.txt, line 2");
-        assert_int_equal(npk_twin_shift(row), 26112);
+        assert_int_equal(npk_fconst_shift(row), 26112);
     }
     npk_arena_free(&arena);
 }
@@ -56,20 +56,20 @@ static void refuses_what_is_not_a_row(void **state)
 
 static void two_rows_for_a_key_must_be_one_permutation(void **state)
 {
-    npk_twin_rule key = {.hidden = 896, .heads = 14, .layers = 24};
-    const npk_twin_rule *row;
+    npk_fconst_order key = {.hidden = 896, .heads = 14, .layers = 24};
+    const npk_fconst_order *row;
     npk_arena arena = {0};
     npk_list rows;
     npk_error err;
     (void)state;
     assert_ok(parse("896 14 24 1856 8 1 69632", &arena, &rows, &err));
-    assert_ok(npk_rules_load(NULL, &arena, &rows, &err));
-    assert_ok(npk_rules_find(&rows, &key, &row, &err));
+    assert_ok(npk_fconst_orders_load(NULL, &arena, &rows, &err));
+    assert_ok(npk_fconst_order_find(&rows, &key, &row, &err));
     assert_ptr_equal(row, rows.items[0]);
 
     assert_ok(parse("896 14 24 1920 8 1 69632", &arena, &rows, &err));
-    assert_ok(npk_rules_load(NULL, &arena, &rows, &err));
-    assert_fails(npk_rules_find(&rows, &key, &row, &err), NPK_ERR_INPUT, "Qwen2.5-0.5B");
+    assert_ok(npk_fconst_orders_load(NULL, &arena, &rows, &err));
+    assert_fails(npk_fconst_order_find(&rows, &key, &row, &err), NPK_ERR_INPUT, "Qwen2.5-0.5B");
     npk_arena_free(&arena);
 }
 

@@ -1,4 +1,4 @@
-/* model.safetensors: the inverse of model/hf_source.c, from the same table. */
+/* model.safetensors: the inverse of model/source/hf/source.c, from the same table. */
 #include <math.h>
 #include <stdlib.h>
 

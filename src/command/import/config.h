@@ -11,9 +11,9 @@ npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model 
 /* Adds a refusal for each way in which `like`'s kernels would not fit the plan. */
 void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals);
 
-/* A sealed kernel's key is taken from `donor`'s config, but the version that it was made for is
- * not. So this refuses images of the other version, and names the right one if none is asked for.
- */
+/* The keys that name sealed kernels are copied from `donor`'s config, but they do not say which
+ * version of t2s those kernels read. This refuses images of the other version, and if no images are
+ * asked for, says which to stream. */
 void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refusals);
 
 /* Links `like`'s kernels and towers into `dir`. */

@@ -48,7 +48,8 @@ static npk_status open_like(importer *im, npk_error *err)
     return NPK_OK;
 }
 
-/* A lost scale or sign table is no gap: every tensor would be there, and would answer noise. */
+/* These refusals cannot be left as gaps: the model would have every tensor, and answer with noise.
+ */
 static bool concerns_whole_model(const npk_model *model, const npk_note *note)
 {
     return !*note->subject || npk_equal(note->subject, NPK_CONFIG_FILE) ||
@@ -142,7 +143,7 @@ static npk_status check_replaceable(importer *im, npk_error *err)
                         "%s is neither empty nor a model directory, so --force "
                         "does not replace it; choose another output",
                         im->dir);
-    /* Behind a damaged manifest nothing is known to be ours, so all is kept. */
+    /* With a damaged manifest we cannot tell which files are ours, so every file is kept. */
     npk_error reason;
     npk_status status = npk_manifest_load(&im->plan.arena, old, &im->old_manifest, &reason);
     return status == NPK_ERR_SYSTEM ? npk_fail(err, status, "%s", reason.message) : NPK_OK;
@@ -164,7 +165,7 @@ static npk_status write_container(importer *im, npk_error *err)
     NPK_TRY(npk_path_join(&path, im->output.work.text, NPK_CONTAINER_FILE, err));
     NPK_TRY(npk_file_create(path.text, &file, err));
     npk_status status =
-        npk_plan_run(&im->plan, im->job, im->method, file, &im->manifest.clamped, err);
+        npk_plan_write(&im->plan, im->job, im->method, file, &im->manifest.clamped, err);
     npk_file_close(file);
     if (status == NPK_OK && im->manifest.clamped)
         npk_notice(im->job, "%" PRIu64 " codes of +2 were clamped to +1", im->manifest.clamped);

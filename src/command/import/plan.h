@@ -5,7 +5,7 @@
 #include "format/manifest.h"
 #include "q4nx/slots.h"
 
-/* One entry of the container. The runner fills in the record's error and checksum. */
+/* One entry of the container. Writing it fills in the record's error and checksum. */
 typedef struct {
     const npk_slot *slot; /* its entry's offset counts from the end of the header */
     npk_manifest_tensor record;
@@ -31,9 +31,9 @@ npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *mo
                          const npk_encoding *encoding, npk_error *err);
 void npk_plan_free(npk_plan *plan);
 
-/* run.c: writes the container. *clamped counts the +2 codes that became +1. */
-npk_status npk_plan_run(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
-                        uint64_t *clamped, npk_error *err);
+/* write.c: writes the container. *clamped counts the +2 codes that became +1. */
+npk_status npk_plan_write(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
+                          uint64_t *clamped, npk_error *err);
 
 /* plan_report.c: adds "routes" and "dropped", and in a dry run "plan", to a report. */
 void npk_plan_report(const npk_plan *plan, npk_job *job, npk_json *report);

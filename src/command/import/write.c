@@ -1,4 +1,4 @@
-/* Runs a plan: work items on all cores, each written to its known offset. */
+/* Writes a plan's container: work items on all cores, each to its known offset. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -22,11 +22,11 @@ typedef struct {
     npk_pieces items;
     item_result *results;
     npk_band_writer *writers;
-} runner;
+} writing;
 
-static npk_status run_item(void *context, size_t index, int worker, npk_error *err)
+static npk_status do_item(void *context, size_t index, int worker, npk_error *err)
 {
-    const runner *r = context;
+    const writing *r = context;
     npk_piece item = r->items.pieces[index];
     const npk_slot *slot = r->plan->steps[item.owner].slot;
     npk_band_writer *writer = &r->writers[worker];
@@ -48,7 +48,7 @@ static npk_status run_item(void *context, size_t index, int worker, npk_error *e
     return npk_job_advance(r->job, size, worker, err);
 }
 
-static void record_results(const runner *r)
+static void record_results(const writing *r)
 {
     for (size_t i = 0; i < r->items.count;) {
         uint32_t owner = r->items.pieces[i].owner;
@@ -63,7 +63,7 @@ static void record_results(const runner *r)
     }
 }
 
-static npk_status run_items(runner *r, int threads, npk_requant method, npk_error *err)
+static npk_status do_items(writing *r, int threads, npk_requant method, npk_error *err)
 {
     const npk_plan *plan = r->plan;
     for (size_t i = 0; i < plan->count; i++) {
@@ -79,23 +79,23 @@ static npk_status run_items(runner *r, int threads, npk_requant method, npk_erro
 
     npk_job_begin(r->job, "import", plan->file_bytes - plan->header.length);
     NPK_TRY(npk_file_write(r->file, 0, plan->header.data, plan->header.length, err));
-    NPK_TRY(npk_parallel_for(&r->job->pool, threads, r->items.count, run_item, r, err));
+    NPK_TRY(npk_parallel_for(&r->job->pool, threads, r->items.count, do_item, r, err));
     record_results(r);
     return npk_file_sync(r->file, err);
 }
 
-npk_status npk_plan_run(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
-                        uint64_t *clamped, npk_error *err)
+npk_status npk_plan_write(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
+                          uint64_t *clamped, npk_error *err)
 {
     size_t scratch = 1 << 20;
     for (size_t i = 0; i < plan->count; i++)
         scratch = NPK_MAX(scratch, npk_band_writer_bytes(plan->steps[i].slot));
     int threads = npk_job_threads(job, scratch);
-    runner r = {plan, job, file, .writers = calloc((size_t)threads, sizeof *r.writers)};
+    writing r = {plan, job, file, .writers = calloc((size_t)threads, sizeof *r.writers)};
     if (!r.writers)
         return npk_no_memory(err);
 
-    npk_status status = run_items(&r, threads, method, err);
+    npk_status status = do_items(&r, threads, method, err);
     *clamped = 0;
     for (int i = 0; i < threads; i++) {
         *clamped += r.writers[i].reader.clamped;

@@ -104,7 +104,7 @@ static void put_files(npk_json *report, const npk_list *files)
     npk_json_put(report, "files", names);
 }
 
-static npk_status run_survey(survey *s, const char *path)
+static npk_status take_survey(survey *s, const char *path)
 {
     npk_listing *listing = &s->listing;
     NPK_TRY(open_model(s, path));
@@ -132,7 +132,7 @@ npk_status npk_info(npk_job *job, const char *path, npk_json **report, npk_error
         return s.input.source->describe(job, path, &s.input, report, err);
 
     s.report = npk_json_object();
-    npk_status status = s.report ? run_survey(&s, path) : npk_no_memory(err);
+    npk_status status = s.report ? take_survey(&s, path) : npk_no_memory(err);
     if (status == NPK_OK)
         *report = s.report;
     else

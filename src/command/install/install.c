@@ -63,8 +63,8 @@ static npk_status check_vacant(installer *in, npk_error *err)
     return check_paths(in, entry != NULL, err);
 }
 
-/* The base's entry without its addresses: given those, FastFlowLM's check would find that our files
- * differ from the hub's, and delete them. */
+/* A copy of the base's entry without its URLs. With them, FastFlowLM would find that our files
+ * differ from the hub's, and delete ours. */
 static void fill_entry(npk_json *entry, const installer *in, const npk_flm_entry *base)
 {
     for (npk_json_member m = {0}; npk_json_next(base->json, &m);) {

@@ -89,7 +89,7 @@ static npk_status project(bench *b, npk_cpu cpu, int threads, const npk_weights 
                               err);
 }
 
-static npk_status run_matmul(const npk_trial *trial, npk_error *err)
+static npk_status do_matmul(const npk_trial *trial, npk_error *err)
 {
     task *t = trial->context;
     t->weights.tiles = take_copies(t->b, trial->bytes);
@@ -143,7 +143,7 @@ static npk_status convert_core(void *context, size_t core, int worker, npk_error
                                  &mode_1, err);
 }
 
-static npk_status run_in_memory(const npk_trial *trial, npk_error *err)
+static npk_status do_in_memory(const npk_trial *trial, npk_error *err)
 {
     task *t = trial->context;
     t->source = take_copies(t->b, t->b->bytes);
@@ -158,7 +158,8 @@ static bool check_read(const npk_trial *trial)
     return atomic_exchange(&t->b->sum_read, 0) == t->b->sum;
 }
 
-/* The next writer finds the bytes of another, so one in every page is enough to spoil. */
+/* Trials share an output buffer. Changing one byte in each page makes a trial that fails to write
+ * it fail its check. */
 static bool check_written(const npk_trial *trial)
 {
     const task *t = trial->context;
@@ -222,7 +223,7 @@ static npk_status add_matmuls(bench *b, const task *tasks, uint32_t m, int threa
                            .m = m,
                            .threads = threads,
                            .bytes = npk_weights_bytes(formats[i], r->rows, r->cols),
-                           .run = run_matmul,
+                           .run = do_matmul,
                            .check = check_matmul};
         if (tasks[i].b)
             NPK_TRY(add_trial(b, trial, &tasks[i], err));
@@ -236,7 +237,7 @@ static npk_status add_trials(bench *b, const task *tasks, int threads, npk_error
     npk_trial trial = {.name = "read",
                        .threads = threads,
                        .bytes = b->bytes,
-                       .run = run_in_memory,
+                       .run = do_in_memory,
                        .check = check_read};
     for (size_t streams = 4; streams <= 8; streams += 2)
         NPK_TRY(add_trial(b, trial, &(task){.b = b, .streams = streams}, err));
@@ -308,7 +309,7 @@ static npk_status measure(bench *b, npk_json *results, npk_error *err)
     NPK_TRY(add_trials(b, tasks, 1, err));
     if (b->job->options.threads > 1)
         NPK_TRY(add_trials(b, tasks, b->job->options.threads, err));
-    return npk_trials_run(&b->trials, b->job, deadline, results, err);
+    return npk_trials_time(&b->trials, b->job, deadline, results, err);
 }
 
 npk_status npk_bench(npk_job *job, const npk_bench_request *request, npk_json **report,

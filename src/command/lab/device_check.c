@@ -51,7 +51,7 @@ static int64_t value_at(const npk_device_check *check, npk_sums_type type, size_
 
 static void note_miss(npk_device_tally *tally, size_t m, size_t n, int64_t expected, int64_t found)
 {
-    if (!tally->misses[NPK_AS_EXACT]++) {
+    if (!tally->misses[NPK_READ_EXACT]++) {
         tally->first_m = m;
         tally->first_n = tally->least_n = n;
         tally->first_expected = expected;
@@ -71,12 +71,12 @@ void npk_device_check_row(npk_device_check *check, size_t m, const int64_t *sums
             int64_t found = value_at(check, type, m * check->width + n);
             if (found != sums[n])
                 note_miss(tally, m, n, sums[n], found);
-            tally->misses[NPK_AS_WRAPPED] += (uint32_t)found != (uint32_t)sums[n];
-            tally->misses[NPK_AS_OTHER_ORDER] +=
+            tally->misses[NPK_READ_WRAPPED] += (uint32_t)found != (uint32_t)sums[n];
+            tally->misses[NPK_READ_OTHER_ORDER] +=
                 !other_order || (uint32_t)found != (uint32_t)other_order[n];
             /* One miss rules this out, and spares the scattered reads. */
-            if (!tally->misses[NPK_AS_TRANSPOSED])
-                tally->misses[NPK_AS_TRANSPOSED] =
+            if (!tally->misses[NPK_READ_TRANSPOSED])
+                tally->misses[NPK_READ_TRANSPOSED] =
                     value_at(check, type, n * check->rows + m) != sums[n];
         }
     }
@@ -90,7 +90,7 @@ static uint64_t badness(const npk_device_tally *tally)
     for (npk_reading reading = 0; reading < NPK_READINGS; reading++)
         if (!tally->misses[reading])
             return reading;
-    return NPK_READINGS + tally->misses[NPK_AS_EXACT];
+    return NPK_READINGS + tally->misses[NPK_READ_EXACT];
 }
 
 static npk_json *range(size_t first, size_t last)
@@ -109,11 +109,11 @@ npk_json *npk_device_check_report(const npk_device_check *check)
     npk_json *report = npk_json_object();
     npk_json_put_string(report, "type", type_names[best]);
     npk_json_put_int(report, "sums", check->rows * check->width);
-    npk_json_put_int(report, "differing", tally->misses[NPK_AS_EXACT]);
-    npk_json_put_bool(report, "wrapped", badness(tally) == NPK_AS_WRAPPED);
-    npk_json_put_bool(report, "other_order", badness(tally) == NPK_AS_OTHER_ORDER);
-    npk_json_put_bool(report, "transposed", badness(tally) == NPK_AS_TRANSPOSED);
-    if (!tally->misses[NPK_AS_EXACT]) {
+    npk_json_put_int(report, "differing", tally->misses[NPK_READ_EXACT]);
+    npk_json_put_bool(report, "wrapped", badness(tally) == NPK_READ_WRAPPED);
+    npk_json_put_bool(report, "other_order", badness(tally) == NPK_READ_OTHER_ORDER);
+    npk_json_put_bool(report, "transposed", badness(tally) == NPK_READ_TRANSPOSED);
+    if (!tally->misses[NPK_READ_EXACT]) {
         npk_json_put_null(report, "first");
         return report;
     }

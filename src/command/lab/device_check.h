@@ -8,10 +8,10 @@
 typedef enum { NPK_SUMS_INT64, NPK_SUMS_PLANES, NPK_SUMS_INT32, NPK_SUMS_TYPES } npk_sums_type;
 
 typedef enum {
-    NPK_AS_EXACT,
-    NPK_AS_WRAPPED,     /* right in the low 32 bits */
-    NPK_AS_OTHER_ORDER, /* the same, for the weights read in the other t2s order */
-    NPK_AS_TRANSPOSED,  /* [N][M] */
+    NPK_READ_EXACT,
+    NPK_READ_WRAPPED,     /* right in the low 32 bits */
+    NPK_READ_OTHER_ORDER, /* the same, for the weights read in the other t2s order */
+    NPK_READ_TRANSPOSED,  /* [N][M] */
     NPK_READINGS
 } npk_reading;
 

@@ -105,7 +105,7 @@ static bool misread(const npk_weights *weights, npk_weights *other)
     return v1 || weights->tiling == NPK_TILING_T2S2;
 }
 
-static npk_status run_batch(task *t, size_t first, size_t count, npk_error *err)
+static npk_status do_batch(task *t, size_t first, size_t count, npk_error *err)
 {
     size_t width = t->weights.rows, bytes = count * width * sizeof(int64_t);
     int64_t *sums = npk_buffer_reserve(&t->sums, 2 * bytes);
@@ -130,7 +130,7 @@ static npk_status run_batch(task *t, size_t first, size_t count, npk_error *err)
     return npk_job_advance(t->job, bytes, 0, err);
 }
 
-static npk_status run_task(task *t, npk_error *err)
+static npk_status do_task(task *t, npk_error *err)
 {
     const npk_sums_request *r = t->request;
     NPK_TRY(open_weights(t, err));
@@ -157,7 +157,7 @@ static npk_status run_task(task *t, npk_error *err)
     batch -= batch > BATCH_ROWS ? batch % BATCH_ROWS : 0;
     npk_job_begin(t->job, "multiplying", bytes);
     for (size_t first = 0; first < t->m; first += batch)
-        NPK_TRY(run_batch(t, first, NPK_MIN(batch, t->m - first), err));
+        NPK_TRY(do_batch(t, first, NPK_MIN(batch, t->m - first), err));
     return r->output ? npk_output_commit_file(&t->output, err) : NPK_OK;
 }
 
@@ -184,7 +184,7 @@ npk_status npk_sums(npk_job *job, const npk_sums_request *request, npk_json **re
 {
     task t = {.job = job, .request = request};
     t.space = npk_workspace_of(job);
-    npk_status status = run_task(&t, err);
+    npk_status status = do_task(&t, err);
     *report = status == NPK_OK ? describe(&t) : NULL;
     npk_output_release(&t.output);
     npk_buffer_free(&t.sums);

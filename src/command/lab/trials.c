@@ -19,7 +19,7 @@ npk_status npk_trials_add(npk_trials *trials, const npk_trial *trial, npk_error 
     return npk_list_push(&trials->list, &trials->arena, copy, err);
 }
 
-static npk_status run_once(npk_trial *trial, npk_error *err)
+static npk_status time_once(npk_trial *trial, npk_error *err)
 {
     if (trial->runs == trial->capacity) {
         size_t capacity = 2 * trial->capacity + 64;
@@ -52,7 +52,7 @@ static npk_status take_turns(const npk_list *list, npk_job *job, double deadline
                 continue;
             if (round && npk_os_seconds() + trial->seconds[trial->runs - 1] > deadline)
                 return NPK_OK;
-            NPK_TRY(run_once(trial, err));
+            NPK_TRY(time_once(trial, err));
             NPK_TRY(npk_job_advance(job, 0, 0, err)); /* a meter would disturb; this cancels */
         }
     }
@@ -104,8 +104,8 @@ static npk_json *describe(const npk_trial *trial)
     return row;
 }
 
-npk_status npk_trials_run(npk_trials *trials, npk_job *job, double deadline, npk_json *results,
-                          npk_error *err)
+npk_status npk_trials_time(npk_trials *trials, npk_job *job, double deadline, npk_json *results,
+                           npk_error *err)
 {
     const npk_list *list = &trials->list;
     if (!list->count)

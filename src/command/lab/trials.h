@@ -34,8 +34,8 @@ npk_status npk_trials_add(npk_trials *trials, const npk_trial *trial, npk_error 
 
 /* Runs until npk_os_seconds() nears `deadline`, but everything at least once. `results` gets
  * {name, format, m, threads, runs, median_ms, min_ms, gb_per_s} for each. */
-npk_status npk_trials_run(npk_trials *trials, npk_job *job, double deadline, npk_json *results,
-                          npk_error *err);
+npk_status npk_trials_time(npk_trials *trials, npk_job *job, double deadline, npk_json *results,
+                           npk_error *err);
 
 void npk_trials_free(npk_trials *trials);
 

@@ -24,11 +24,11 @@ typedef struct {
     npk_arena arena;
     npk_error *err;
     npk_file *plain, *marked;
-    npk_fconst_map unruled; /* the marked file without its markers */
-    uint8_t *scratch;       /* two pieces for each thread */
+    npk_fconst_map unordered; /* the marked file without its markers */
+    uint8_t *scratch;         /* two pieces for each thread */
     int threads;
 
-    npk_twin_rule rule; /* the best so far, if it has tiles */
+    npk_fconst_order order; /* the best so far, if it has tiles */
     uint64_t layer_residual, tail_residual, surplus;
 } pair;
 
@@ -58,14 +58,14 @@ static npk_status count_piece(void *context, size_t item, int worker, npk_error 
     return npk_job_advance(t->pair->job, size, worker, err);
 }
 
-/* The bytes from `start` to `end` of the plain file that the marked one, read by `rule`, lacks. */
-static npk_status count_residual(pair *p, const npk_twin_rule *rule, uint64_t start, uint64_t end,
-                                 uint64_t *residual)
+/* The bytes from `start` to `end` of the plain file that the marked one, read by `order`, lacks. */
+static npk_status count_residual(pair *p, const npk_fconst_order *order, uint64_t start,
+                                 uint64_t end, uint64_t *residual)
 {
-    tally t = {p, p->unruled, start, end, 0};
-    t.map.prefix = rule->prefix;
-    t.map.shift = npk_twin_shift(rule);
-    t.map.span = npk_twin_span(rule);
+    tally t = {p, p->unordered, start, end, 0};
+    t.map.prefix = order->prefix;
+    t.map.shift = npk_fconst_shift(order);
+    t.map.span = npk_fconst_span(order);
     npk_job_begin(p->job, "comparing", end - start);
     NPK_TRY(npk_parallel_for(&p->job->pool, p->threads, NPK_DIV_UP(end - start, PIECE), count_piece,
                              &t, p->err));
@@ -99,21 +99,21 @@ static npk_status match(pair *p, uint64_t in_plain, uint64_t in_marked, uint64_t
 static npk_status refuse_unmarked(pair *p, uint64_t found)
 {
     npk_fconst_markers markers;
-    NPK_TRY(npk_fconst_find_markers(p->job, p->plain, (uint32_t)p->rule.heads, &markers, p->err));
+    NPK_TRY(npk_fconst_find_markers(p->job, p->plain, (uint32_t)p->order.heads, &markers, p->err));
     return npk_refuse(
         p->err,
         "%s has %" PRIu64 " markers; a marked pack has one in each of its %" PRIu64 " layers%s",
-        npk_file_path(p->marked), found, p->rule.layers,
-        markers.count == p->rule.layers ? ". The other pack has them: exchange the two"
-        : found                         ? ", and at least two. The file may be cut short"
-                                        : ". An unmarked pack needs no twin");
+        npk_file_path(p->marked), found, p->order.layers,
+        markers.count == p->order.layers ? ". The other pack has them: exchange the two"
+        : found                          ? ", and at least two. The file may be cut short"
+                                         : ". An unmarked pack needs no twin");
 }
 
 static npk_status find_blocks(pair *p)
 {
     npk_fconst_markers markers;
-    uint64_t layers = p->rule.layers, marker_bytes = NPK_FCONST_MARK * p->rule.heads;
-    NPK_TRY(npk_fconst_find_markers(p->job, p->marked, (uint32_t)p->rule.heads, &markers, p->err));
+    uint64_t layers = p->order.layers, marker_bytes = NPK_FCONST_MARK * p->order.heads;
+    NPK_TRY(npk_fconst_find_markers(p->job, p->marked, (uint32_t)p->order.heads, &markers, p->err));
     if (markers.count != layers || layers < 2)
         return refuse_unmarked(p, markers.count);
     if (markers.min_gap != markers.max_gap)
@@ -127,11 +127,11 @@ static npk_status find_blocks(pair *p)
                           "%s: the first marker, at %" PRIu64
                           ", is not inside a first block of %" PRIu64 " bytes",
                           npk_file_path(p->marked), markers.first, markers.min_gap);
-    p->unruled = (npk_fconst_map){.file = p->marked,
-                                  .layers = layers,
-                                  .stride = stride,
-                                  .marker_at = markers.first,
-                                  .marker_bytes = marker_bytes};
+    p->unordered = (npk_fconst_map){.file = p->marked,
+                                    .layers = layers,
+                                    .stride = stride,
+                                    .marker_at = markers.first,
+                                    .marker_bytes = marker_bytes};
 
     uint64_t plain_size = npk_file_size(p->plain), marked_size = npk_file_size(p->marked);
     uint64_t needed = plain_size + layers * marker_bytes;
@@ -149,7 +149,7 @@ static npk_status find_blocks(pair *p)
 
 static npk_status find_prefix(pair *p)
 {
-    const npk_fconst_map *map = &p->unruled;
+    const npk_fconst_map *map = &p->unordered;
     uint64_t rest = map->stride - map->marker_at, same;
     NPK_TRY(match(p, map->marker_at, map->marker_at + map->marker_bytes, rest, &same));
     if (same < rest)
@@ -157,8 +157,8 @@ static npk_status find_prefix(pair *p)
                           "the packs are not twins: after the marker their first blocks must be "
                           "equal, and they differ at offset %" PRIu64 " of %s",
                           map->marker_at + same, npk_file_path(p->plain));
-    NPK_TRY(match(p, 0, 0, map->marker_at, &p->rule.prefix));
-    if (p->rule.prefix == map->marker_at)
+    NPK_TRY(match(p, 0, 0, map->marker_at, &p->order.prefix));
+    if (p->order.prefix == map->marker_at)
         return npk_refuse(p->err,
                           "the packs' first blocks are equal up to the marker, at offset %" PRIu64
                           ", so there is no reordering to measure",
@@ -166,10 +166,11 @@ static npk_status find_prefix(pair *p)
     return NPK_OK;
 }
 
-/* How far on the plain file has the bytes with which the marked one departs from it; 0 if never. */
+/* Takes the first bytes at which the marked file differs, and finds how much later the plain file
+ * has them; 0 if it never does. */
 static npk_status find_shift(pair *p, uint64_t *shift)
 {
-    uint64_t prefix = p->rule.prefix, limit = (p->unruled.marker_at - prefix) / 2;
+    uint64_t prefix = p->order.prefix, limit = (p->unordered.marker_at - prefix) / 2;
     uint8_t *haystack = p->scratch, needle[PROBE];
     *shift = 0;
     if (limit > PROBE)
@@ -188,15 +189,15 @@ static npk_status find_shift(pair *p, uint64_t *shift)
     return NPK_OK;
 }
 
-/* Whether `rule` makes the first blocks equal up to the marker. */
-static npk_status fits_first_block(pair *p, const npk_twin_rule *rule, bool *fits)
+/* Whether `order` makes the first blocks equal up to the marker. */
+static npk_status fits_first_block(pair *p, const npk_fconst_order *order, bool *fits)
 {
-    uint64_t start = rule->prefix, shift = npk_twin_shift(rule), span = npk_twin_span(rule);
+    uint64_t start = order->prefix, shift = npk_fconst_shift(order), span = npk_fconst_span(order);
     const struct {
         uint64_t in_plain, in_marked, size;
     } runs[] = {{start, start + span - shift, shift},
                 {start + shift, start, span - shift},
-                {start + span, start + span, p->unruled.marker_at - start - span}};
+                {start + span, start + span, p->unordered.marker_at - start - span}};
     *fits = true;
     for (size_t i = 0; i < NPK_COUNT(runs) && *fits; i++) {
         uint64_t same;
@@ -208,7 +209,7 @@ static npk_status fits_first_block(pair *p, const npk_twin_rule *rule, bool *fit
 
 static uint64_t layer_bytes(const pair *p)
 {
-    return p->unruled.layers * p->unruled.stride;
+    return p->unordered.layers * p->unordered.stride;
 }
 
 static uint64_t residual_limit(const pair *p)
@@ -216,29 +217,29 @@ static uint64_t residual_limit(const pair *p)
     return npk_file_size(p->plain) / TOLERANCE;
 }
 
-/* A longer tail stores the head in another way, and says nothing about the rule. */
+/* A longer tail stores the head in another way, and says nothing about the order. */
 static bool is_within_limit(const pair *p)
 {
     return p->layer_residual + (p->surplus ? 0 : p->tail_residual) <= residual_limit(p);
 }
 
-/* Keeps the rule with the most tiles that fits the first block, if it beats the best so far. */
+/* Keeps the order with the most tiles that fits the first block, if it beats the best so far. */
 static npk_status try_rotation(pair *p, uint64_t shift, uint64_t rot)
 {
-    npk_twin_rule rule = p->rule;
-    rule.rot = rot;
-    rule.tile = shift / rot;
+    npk_fconst_order order = p->order;
+    order.rot = rot;
+    order.tile = shift / rot;
     bool fits = false;
-    for (uint64_t n = (p->unruled.marker_at - rule.prefix) / rule.tile; n > rot && !fits; n--) {
-        rule.n_tiles = n;
-        NPK_TRY(fits_first_block(p, &rule, &fits));
+    for (uint64_t n = (p->unordered.marker_at - order.prefix) / order.tile; n > rot && !fits; n--) {
+        order.n_tiles = n;
+        NPK_TRY(fits_first_block(p, &order, &fits));
     }
-    if (!fits || npk_twin_span(&rule) == npk_twin_span(&p->rule))
+    if (!fits || npk_fconst_span(&order) == npk_fconst_span(&p->order))
         return NPK_OK;
     uint64_t residual;
-    NPK_TRY(count_residual(p, &rule, 0, layer_bytes(p), &residual));
-    if (!p->rule.n_tiles || residual < p->layer_residual) {
-        p->rule = rule;
+    NPK_TRY(count_residual(p, &order, 0, layer_bytes(p), &residual));
+    if (!p->order.n_tiles || residual < p->layer_residual) {
+        p->order = order;
         p->layer_residual = residual;
     }
     return NPK_OK;
@@ -249,7 +250,7 @@ static npk_status try_rotations(pair *p, uint64_t shift)
     for (uint64_t rot = 1; rot <= MAX_ROT && shift / rot >= PROBE; rot++) {
         if (shift % rot == 0)
             NPK_TRY(try_rotation(p, shift, rot));
-        if (p->rule.n_tiles && is_within_limit(p))
+        if (p->order.n_tiles && is_within_limit(p))
             break;
     }
     return NPK_OK;
@@ -262,23 +263,24 @@ static npk_status measure(pair *p)
     NPK_TRY(find_prefix(p));
     NPK_TRY(find_shift(p, &shift));
     if (shift)
-        NPK_TRY(count_residual(p, &p->rule, layer_bytes(p), plain_size, &p->tail_residual));
+        NPK_TRY(count_residual(p, &p->order, layer_bytes(p), plain_size, &p->tail_residual));
 
-    /* About one pair in 256 has moved bytes that start alike, and then no rotation fits from the
-     * first difference on. One that starts a byte or two earlier is held to the same tests. */
-    uint64_t differs_at = p->rule.prefix;
-    for (uint64_t back = 0; back <= NPK_MIN(MAX_BACK, differs_at) && !p->rule.n_tiles; back++) {
-        p->rule.prefix = differs_at - back;
+    /* In about one pair of 256, the first moved byte happens to equal the byte that it replaced, so
+     * the move starts before the first difference. Starts a byte or two earlier are therefore tried
+     * too. */
+    uint64_t differs_at = p->order.prefix;
+    for (uint64_t back = 0; back <= NPK_MIN(MAX_BACK, differs_at) && !p->order.n_tiles; back++) {
+        p->order.prefix = differs_at - back;
         NPK_TRY(try_rotations(p, shift));
     }
-    if (p->rule.n_tiles && p->rule.prefix < differs_at)
+    if (p->order.n_tiles && p->order.prefix < differs_at)
         npk_notice(p->job,
                    "the files first differ at offset %" PRIu64 ", but the moved bytes start alike: "
                    "the rotation fits only from %" PRIu64,
-                   differs_at, p->rule.prefix);
-    if (p->rule.n_tiles && is_within_limit(p))
+                   differs_at, p->order.prefix);
+    if (p->order.n_tiles && is_within_limit(p))
         return NPK_OK;
-    if (!p->rule.n_tiles)
+    if (!p->order.n_tiles)
         return npk_refuse(p->err,
                           "the packs are not twins: they first differ at offset %" PRIu64
                           ", and no rotation from there makes their first blocks equal",
@@ -287,7 +289,7 @@ static npk_status measure(pair *p)
                       "the packs are not twins: the row '%s' fits their first blocks, but leaves a "
                       "residual of %" PRIu64 " bytes in the layers and %" PRIu64
                       " in the tail; the limit is %" PRIu64 ", one byte in %d",
-                      npk_rules_line(&p->rule).text, p->layer_residual, p->tail_residual,
+                      npk_fconst_order_line(&p->order).text, p->layer_residual, p->tail_residual,
                       residual_limit(p), TOLERANCE);
 }
 
@@ -295,17 +297,17 @@ static npk_status measure(pair *p)
 
 static npk_json *describe(const pair *p)
 {
-    const npk_twin_rule *rule = &p->rule;
+    const npk_fconst_order *order = &p->order;
     npk_json *report = npk_json_object();
-    npk_json_put_int(report, "hidden", rule->hidden);
-    npk_json_put_int(report, "heads", rule->heads);
-    npk_json_put_int(report, "layers", rule->layers);
-    npk_json_put_int(report, "prefix", rule->prefix);
-    npk_json_put_int(report, "n_tiles", rule->n_tiles);
-    npk_json_put_int(report, "rot", rule->rot);
-    npk_json_put_int(report, "tile", rule->tile);
-    npk_json_put_int(report, "header_off", p->unruled.marker_at);
-    npk_json_put_int(report, "stride_1_9", p->unruled.stride + p->unruled.marker_bytes);
+    npk_json_put_int(report, "hidden", order->hidden);
+    npk_json_put_int(report, "heads", order->heads);
+    npk_json_put_int(report, "layers", order->layers);
+    npk_json_put_int(report, "prefix", order->prefix);
+    npk_json_put_int(report, "n_tiles", order->n_tiles);
+    npk_json_put_int(report, "rot", order->rot);
+    npk_json_put_int(report, "tile", order->tile);
+    npk_json_put_int(report, "header_off", p->unordered.marker_at);
+    npk_json_put_int(report, "stride_1_9", p->unordered.stride + p->unordered.marker_bytes);
     npk_json_put_int(report, "residual_bytes", p->layer_residual + p->tail_residual);
     npk_json_put_int(report, "layer_residual_bytes", p->layer_residual);
     npk_json_put_int(report, "tail_residual_bytes", p->tail_residual);
@@ -313,7 +315,7 @@ static npk_json *describe(const pair *p)
     npk_json_put_int(report, "layer_bytes", layer_bytes(p));
     npk_json_put_int(report, "tail_bytes", npk_file_size(p->plain) - layer_bytes(p));
     npk_json_put_int(report, "surplus_bytes", p->surplus);
-    npk_json_put_string(report, "row", npk_rules_line(rule).text);
+    npk_json_put_string(report, "row", npk_fconst_order_line(order).text);
     return report;
 }
 
@@ -321,7 +323,7 @@ static npk_json *describe(const pair *p)
 static npk_status add_controls(pair *p, npk_json *report)
 {
     static const char *const names[] = {"rot + 1", "tile / 2", "prefix + 64", "n_tiles + 1"};
-    npk_twin_rule wrong[] = {p->rule, p->rule, p->rule, p->rule};
+    npk_fconst_order wrong[] = {p->order, p->order, p->order, p->order};
     wrong[0].rot++;
     wrong[1].tile /= 2;
     wrong[2].prefix += 64;
@@ -330,8 +332,8 @@ static npk_status add_controls(pair *p, npk_json *report)
     for (size_t i = 0; i < NPK_COUNT(wrong); i++) {
         uint64_t residual;
         if (wrong[i].rot == wrong[i].n_tiles ||
-            wrong[i].prefix + npk_twin_span(&wrong[i]) > p->unruled.marker_at)
-            continue; /* not a rule */
+            wrong[i].prefix + npk_fconst_span(&wrong[i]) > p->unordered.marker_at)
+            continue; /* not an order */
         NPK_TRY(count_residual(p, &wrong[i], 0, layer_bytes(p), &residual));
         npk_json *control = npk_json_object();
         npk_json_put_string(control, "change", names[i]);
@@ -342,16 +344,16 @@ static npk_status add_controls(pair *p, npk_json *report)
 }
 
 /* Rows are compared as permutations, since one can be spelt with several sizes of tile. */
-static void compare_row(const npk_twin_rule *row, const npk_twin_rule *measured, npk_json *list,
-                        npk_text *message)
+static void compare_row(const npk_fconst_order *row, const npk_fconst_order *measured,
+                        npk_json *list, npk_text *message)
 {
     const struct {
         const char *name, *meaning;
         uint64_t in_row, measured;
     } fields[] = {
         {"prefix", "", row->prefix, measured->prefix},
-        {"shift", " (rot * tile)", npk_twin_shift(row), npk_twin_shift(measured)},
-        {"span", " (n_tiles * tile)", npk_twin_span(row), npk_twin_span(measured)},
+        {"shift", " (rot * tile)", npk_fconst_shift(row), npk_fconst_shift(measured)},
+        {"span", " (n_tiles * tile)", npk_fconst_span(row), npk_fconst_span(measured)},
     };
     size_t before = npk_json_length(list);
     for (size_t i = 0; i < NPK_COUNT(fields); i++) {
@@ -359,7 +361,7 @@ static void compare_row(const npk_twin_rule *row, const npk_twin_rule *measured,
             continue;
         if (npk_json_length(list) == before)
             npk_text_printf(message, "%sthe row '%s' (%s) is not what the pair measures:",
-                            before ? "\n" : "", npk_rules_line(row).text, row->origin);
+                            before ? "\n" : "", npk_fconst_order_line(row).text, row->origin);
         npk_text_printf(message, "\n  %s%s is %" PRIu64 " in the row, and measures %" PRIu64,
                         fields[i].name, fields[i].meaning, fields[i].in_row, fields[i].measured);
         npk_json *entry = npk_json_object();
@@ -377,8 +379,8 @@ static npk_status check_rows(pair *p, const npk_list *rows, npk_json *report)
     npk_text message = {0};
     size_t found = 0;
     for (size_t i = 0; i < rows->count; i++) {
-        if (npk_rules_same_key(rows->items[i], &p->rule)) {
-            compare_row(rows->items[i], &p->rule, mismatches, &message);
+        if (npk_fconst_same_key(rows->items[i], &p->order)) {
+            compare_row(rows->items[i], &p->order, mismatches, &message);
             found++;
         }
     }
@@ -386,7 +388,7 @@ static npk_status check_rows(pair *p, const npk_list *rows, npk_json *report)
         npk_text_printf(&message,
                         "the table has no row for %" PRIu64 "/%" PRIu64 "/%" PRIu64
                         " (hidden/heads/layers); put the measured one in a file for --rules",
-                        p->rule.hidden, p->rule.heads, p->rule.layers);
+                        p->order.hidden, p->order.heads, p->order.layers);
     npk_json_put_bool(check, "ok", !message.length);
     npk_json_put_int(check, "rows", found);
     npk_json_put(check, "mismatches", mismatches);
@@ -404,9 +406,9 @@ static npk_status check_rows(pair *p, const npk_list *rows, npk_json *report)
 static npk_status run(pair *p, const npk_twin_request *request, npk_json **report)
 {
     npk_list rows = {0};
-    NPK_TRY(npk_rules_load(p->job->options.rules, &p->arena, &rows, p->err));
+    NPK_TRY(npk_fconst_orders_load(p->job->options.rules, &p->arena, &rows, p->err));
     NPK_TRY(npk_ryzen_open_token(request->plain_dir, &p->arena, &p->plain, NULL, p->err));
-    NPK_TRY(npk_ryzen_open_token(request->marked_dir, &p->arena, &p->marked, &p->rule, p->err));
+    NPK_TRY(npk_ryzen_open_token(request->marked_dir, &p->arena, &p->marked, &p->order, p->err));
     NPK_TRY(measure(p));
     if (p->layer_residual + p->tail_residual > residual_limit(p))
         npk_notice(p->job, "the tails differ in length and content, as when the heads have "

@@ -7,7 +7,7 @@
 typedef struct {
     const char *plain_dir, *marked_dir;
     bool check_row; /* compare with the table's rows, job->options.rules included */
-    bool controls;  /* also count what four wrong rules leave */
+    bool controls;  /* also count what four wrong orders leave */
 } npk_twin_request;
 
 /* The caller frees *report. A failed row check is NPK_ERR_CHECK, and still has a report. */

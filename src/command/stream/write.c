@@ -21,7 +21,8 @@ static npk_status read_chunks(const void *spec, npk_reader *reader, uint32_t ban
     return npk_image_read_t2(spec, reader, band, t2, err);
 }
 
-/* One band of each slab shows another model's images, another row order or the wrong version. */
+/* Comparing one band of each slab is enough to catch another model's images, another row order or
+ * the wrong version. */
 static npk_status spot_check(npk_stream_item *item, const npk_image_file *from, npk_slab slab,
                              npk_image_worker *worker, npk_error *err)
 {

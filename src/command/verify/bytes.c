@@ -260,7 +260,7 @@ static npk_status list_subjects(byte_pass *pass, size_t *largest_unit, npk_error
     return NPK_OK;
 }
 
-static npk_status run_pass(byte_pass *pass, npk_error *err)
+static npk_status do_pass(byte_pass *pass, npk_error *err)
 {
     npk_verifier *v = pass->v;
     size_t largest_unit = 1 << 20;
@@ -287,7 +287,7 @@ npk_status npk_verify_bytes(npk_verifier *v, npk_error *err)
         .subjects = calloc(v->header->entries.count + 1, sizeof *pass.subjects),
         .buffers = calloc(threads, sizeof *pass.buffers),
     };
-    npk_status status = pass.subjects && pass.buffers ? run_pass(&pass, err) : npk_no_memory(err);
+    npk_status status = pass.subjects && pass.buffers ? do_pass(&pass, err) : npk_no_memory(err);
     for (size_t i = 0; pass.buffers && i < threads; i++)
         npk_buffer_free(&pass.buffers[i]);
     free(pass.buffers);

@@ -157,7 +157,8 @@ npk_status npk_diagnose(npk_reader *reader, const npk_slot *slot, uint32_t part,
     return status;
 }
 
-/* A match under another kind is proof whether or not anything says that the head is tied. */
+/* If the head matches the embedding when read as another kind, that is proof enough, even where
+ * nothing says that the head is tied. */
 static npk_status check_head(npk_verifier *v, const npk_slot *head, const npk_tensor *embedding,
                              npk_error *err)
 {

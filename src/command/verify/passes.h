@@ -13,16 +13,16 @@ typedef struct {
     npk_model *source;            /* or NULL */
     bool will_be_decoded;         /* NaN is then left to the reader, which names its row */
     npk_notes problems;
-    npk_index explained; /* entries whose bytes have given their fault away already */
+    npk_index explained; /* entries for which the bytes pass has reported a problem */
 } npk_verifier;
 
-/* verify_bytes.c: checksums, reserved codes, NaN, padding, and what chunks give away. */
+/* bytes.c: checksums, reserved codes, NaN, padding, and what chunks give away. */
 npk_status npk_verify_bytes(npk_verifier *v, npk_error *err);
 
-/* verify_values.c: every weight against the source. Adds "errors" to `report`, worst first. */
+/* values.c: every weight against the source. Adds "errors" to `report`, worst first. */
 npk_status npk_verify_values(npk_verifier *v, npk_json *report, npk_error *err);
 
-/* verify_diagnose.c: appends why a part of a slot differs from `want` around `row`. */
+/* diagnose.c: appends why a part of a slot differs from `want` around `row`. */
 npk_status npk_diagnose(npk_reader *reader, const npk_slot *slot, uint32_t part,
                         const npk_tensor *want, uint32_t row, npk_text *why, npk_error *err);
 

@@ -93,8 +93,9 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     if (record && !slot->experts)
         limit = record->error * 1.02 + 1e-6;
 
-    /* Another converter may have requantised a matrix, or started from a quantised copy. Then much
-     * is off by a little, where damage leaves a little off by much; checksums tell it too. */
+    /* Another converter may have requantised a matrix, or started from a quantised copy. That
+     * leaves many weights slightly off, whereas damage leaves a few far off. With a manifest, the
+     * checksums catch damage anyway. */
     bool is_vector = storage == NPK_AS_VECTOR || storage == NPK_AS_F32_VECTOR;
     bool may_differ = !record && slot->form != NPK_FORM_T2 && !is_vector &&
                       (v->manifest || found->off > found->determined / 16);
@@ -191,7 +192,7 @@ static npk_status list_work(value_pass *pass, size_t *scratch, npk_error *err)
     return NPK_OK;
 }
 
-static npk_status run_pass(value_pass *pass, npk_json *report, npk_error *err)
+static npk_status do_pass(value_pass *pass, npk_json *report, npk_error *err)
 {
     size_t scratch = 0;
     NPK_TRY(list_work(pass, &scratch, err));
@@ -224,7 +225,7 @@ npk_status npk_verify_values(npk_verifier *v, npk_json *report, npk_error *err)
     for (size_t i = 0; pass.comparers && i < threads; i++)
         pass.comparers[i].reader = (npk_reader){.cpu = job->cpu, .clamp = clamp};
     npk_status status =
-        pass.all && pass.comparers ? run_pass(&pass, report, err) : npk_no_memory(err);
+        pass.all && pass.comparers ? do_pass(&pass, report, err) : npk_no_memory(err);
     for (size_t i = 0; pass.comparers && i < threads; i++)
         npk_comparer_free(&pass.comparers[i]);
     free(pass.comparers);

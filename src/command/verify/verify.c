@@ -147,8 +147,8 @@ static void compare_models(npk_verifier *v)
     }
 }
 
-static npk_status run_checks(npk_verifier *v, const char *path, const char *against,
-                             npk_json *report, npk_error *err)
+static npk_status do_checks(npk_verifier *v, const char *path, const char *against,
+                            npk_json *report, npk_error *err)
 {
     npk_input input;
     npk_error reason;
@@ -211,7 +211,7 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
     npk_json_put(report, "errors", npk_json_array());
     npk_json_put(report, "images", npk_json_array());
 
-    npk_status status = run_checks(&v, path, against, report, err);
+    npk_status status = do_checks(&v, path, against, report, err);
     if (status == NPK_OK)
         conclude(&v, report);
     if (status == NPK_OK && (!report || !npk_json_is_whole(report)))

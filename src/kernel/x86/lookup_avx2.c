@@ -268,7 +268,7 @@ NPK_INLINE void sweep(const npk_panel *panel, workings *w, size_t pass, size_t a
     }
 }
 
-NPK_INLINE void run_passes(const npk_panel *panel, workings *w, size_t ahead, bool t2)
+NPK_INLINE void do_passes(const npk_panel *panel, workings *w, size_t ahead, bool t2)
 {
     for (size_t pass = 0; pass < PASSES; pass++, ahead += NPK_T2_TILE_BYTES / PASSES) {
         build_tables(w->a + pass * PASS_K, t2, w->tables);
@@ -320,9 +320,9 @@ static void look_up_panel(const npk_panel *panel, void *scratch)
         stage_tiles(panel, k_tile, w);
         size_t ahead = (k_tile + 1 < k_tiles ? k_tile + 1 : k_tile) * panel->weights->k_stride;
         if (panel->weights->tiling == NPK_TILING_T2)
-            run_passes(panel, w, ahead, true);
+            do_passes(panel, w, ahead, true);
         else
-            run_passes(panel, w, ahead, false);
+            do_passes(panel, w, ahead, false);
     }
     for (size_t band = 0; band < panel->band_count; band++)
         emit_band(panel, band, w->totals + band * NPK_T2_ROWS);

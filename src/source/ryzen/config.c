@@ -15,7 +15,8 @@ npk_status npk_ryzen_open_file(npk_arena *arena, const char *path, npk_file **fi
         return npk_refuse(err, "%s is missing; download the whole pack", path);
     NPK_TRY(npk_file_open_in(arena, path, file, err));
 
-    /* Raw weights can start with anything, so only what a failed download leaves is told. */
+    /* Raw weights can start with any bytes, so only the leavings of a failed download are
+     * recognised. */
     char head[16] = "";
     size_t size = (size_t)NPK_MIN(npk_file_size(*file), sizeof head - 1);
     NPK_TRY(npk_file_read(*file, 0, head, size, err));
@@ -183,7 +184,7 @@ npk_status npk_ryzen_read_config(npk_ryzen_pack *pack)
 }
 
 npk_status npk_ryzen_open_token(const char *dir, npk_arena *arena, npk_file **token,
-                                npk_twin_rule *key, npk_error *err)
+                                npk_fconst_order *key, npk_error *err)
 {
     npk_ryzen_pack pack = {.arena = arena, .err = err, .dir = dir};
     npk_entry_kind kind = npk_os_kind(dir);

@@ -1,4 +1,4 @@
-/* The shape gate. A marked file read by a wrong rule keeps every anchor and every unit intact, and
+/* The shape gate. A marked file read in a wrong order keeps every anchor and every unit intact, and
  * gives a wrong model. So it is read only by a measured row that also fits this very pack. */
 #include <inttypes.h>
 #include <string.h>
@@ -6,11 +6,11 @@
 #include "base/checked.h"
 #include "source/ryzen/pack.h"
 
-static npk_status find_row(npk_ryzen_pack *pack, const npk_twin_rule **row)
+static npk_status find_row(npk_ryzen_pack *pack, const npk_fconst_order **row)
 {
     const npk_dims *dims = &pack->model->dims;
-    npk_twin_rule key = {.hidden = dims->hidden, .heads = dims->heads, .layers = dims->layers};
-    NPK_TRY(npk_rules_find(&pack->rules, &key, row, pack->err));
+    npk_fconst_order key = {.hidden = dims->hidden, .heads = dims->heads, .layers = dims->layers};
+    NPK_TRY(npk_fconst_order_find(&pack->orders, &key, row, pack->err));
     if (*row)
         return NPK_OK;
     return npk_ryzen_unsupported(
@@ -23,7 +23,7 @@ static npk_status find_row(npk_ryzen_pack *pack, const npk_twin_rule **row)
         pack->dir, dims->hidden, dims->heads, dims->layers, pack->dir);
 }
 
-/* A rule leaves the first `size` bytes of q, k and v where they are, so those must be alike.
+/* An order leaves the first `size` bytes of q, k and v where they are, so those must be alike.
  * *layer gets the first layer in which they are not, or the number of layers. */
 static npk_status compare_starts(npk_ryzen_pack *pack, const npk_fconst_survey *survey,
                                  uint64_t size, uint64_t *layer)
@@ -50,10 +50,10 @@ static npk_status compare_starts(npk_ryzen_pack *pack, const npk_fconst_survey *
 
 /* The second gate: a row's key leaves out the key/value heads and the head size. */
 static npk_status check_row(npk_ryzen_pack *pack, const npk_fconst_survey *survey,
-                            const npk_twin_rule *row)
+                            const npk_fconst_order *row)
 {
     const npk_fconst_layout *layout = &survey->layout;
-    uint64_t shift = npk_twin_shift(row), span = npk_twin_span(row);
+    uint64_t shift = npk_fconst_shift(row), span = npk_fconst_span(row);
     if (shift != layout->kv_bytes || span != layout->kv_bytes + layout->q_bytes)
         return npk_ryzen_unsupported(
             pack,
@@ -80,19 +80,19 @@ static npk_status check_row(npk_ryzen_pack *pack, const npk_fconst_survey *surve
 
 static npk_status pass_gate(npk_ryzen_pack *pack, npk_fconst_survey *survey, npk_json *facts)
 {
-    const npk_twin_rule *row;
+    const npk_fconst_order *row;
     NPK_TRY(find_row(pack, &row));
-    npk_json_put_string(facts, "row", npk_rules_line(row).text);
+    npk_json_put_string(facts, "row", npk_fconst_order_line(row).text);
     npk_json_put_string(facts, "row_origin", row->origin);
     npk_status status = check_row(pack, survey, row);
     if (status != NPK_OK && pack->unsupported)
         npk_error_prefix(pack->err,
                          "%s needs a row measured against its own 1.8 twin, with 'npu-pack twin "
                          "--pack-1-8 DIR --pack-1-9 %s'. The row '%s' (%s) does not fit it",
-                         pack->dir, pack->dir, npk_rules_line(row).text, row->origin);
+                         pack->dir, pack->dir, npk_fconst_order_line(row).text, row->origin);
     survey->map.prefix = row->prefix;
-    survey->map.shift = npk_twin_shift(row);
-    survey->map.span = npk_twin_span(row);
+    survey->map.shift = npk_fconst_shift(row);
+    survey->map.span = npk_fconst_span(row);
     return status;
 }
 
@@ -100,7 +100,7 @@ static npk_status pass_gate(npk_ryzen_pack *pack, npk_fconst_survey *survey, npk
 static npk_status explain_misfit(npk_ryzen_pack *pack, const npk_file *file, npk_json *facts)
 {
     const npk_dims *dims = &pack->model->dims;
-    const npk_twin_rule *row;
+    const npk_fconst_order *row;
     npk_fconst_markers markers;
     NPK_TRY(npk_fconst_find_markers(pack->job, file, dims->heads, &markers, pack->err));
     if (dims->layers < 2 || markers.count != dims->layers)

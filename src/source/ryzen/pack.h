@@ -1,4 +1,4 @@
-/* A pack while it is being opened; shared by model/ryzen*.c alone.
+/* A pack while it is being opened; shared by the files of this folder alone.
  *
  * Opening can go wrong in three ways. A damaged file fails it. A pack that is whole but that we
  * cannot import fails it through npk_ryzen_unsupported, and `info` still describes it. A single
@@ -34,7 +34,7 @@ typedef struct {
     const char *token_path;  /* NULL if there is none */
     const char *config_path; /* the first source of `config` */
     npk_json *genai, *config;
-    npk_list rules; /* of npk_twin_rule */
+    npk_list orders; /* of npk_fconst_order */
     npk_ryzen_graph graph, embedding_graph;
 
     npk_list last_matrices; /* of npk_regions: the last in each file */
@@ -59,7 +59,7 @@ typedef struct {
 /* Fills `model`, and `facts` as far as it gets. `pack` starts with its first four members set. */
 npk_status npk_ryzen_open(npk_ryzen_pack *pack);
 
-/* ryzen_config.c */
+/* config.c */
 
 /* Opens a file of the pack. One that is missing makes the pack incomplete, and so is refused. */
 npk_status npk_ryzen_open_file(npk_arena *arena, const char *path, npk_file **file, npk_error *err);
@@ -72,10 +72,10 @@ npk_status npk_ryzen_require_geometry(npk_ryzen_pack *pack);
 npk_status npk_ryzen_file_name(const npk_ryzen_pack *pack, const char *part, const char *fallback,
                                const char **name);
 
-/* ryzen_declared.c: checks cache/<name>_meta.json, and takes a Token file's block sizes from it. */
+/* declared.c: checks cache/<name>_meta.json, and takes a Token file's block sizes from it. */
 npk_status npk_ryzen_read_declarations(npk_ryzen_pack *pack);
 
-/* ryzen_store.c. A store that cannot be made is NULL, with NPK_OK and the reason in `lack`. */
+/* store.c. A store that cannot be made is NULL, with NPK_OK and the reason in `lack`. */
 
 npk_status npk_ryzen_lacks(npk_ryzen_pack *pack, const char *format, ...) NPK_PRINTF(2, 3);
 
@@ -123,7 +123,7 @@ npk_status npk_ryzen_probe_bias(npk_ryzen_pack *pack, const npk_ryzen_units *mat
 npk_status npk_ryzen_probe_vector(npk_ryzen_pack *pack, const npk_store *vector, bool *is_finite,
                                   bool *is_zero);
 
-/* ryzen_onnx.c */
+/* onnx.c */
 
 /* Reads the graph `name`, and checks that its tensors lie within their files. */
 npk_status npk_ryzen_graph_open(npk_ryzen_pack *pack, const char *name, npk_ryzen_graph *graph);
@@ -150,7 +150,7 @@ npk_status npk_ryzen_graph_matrix(npk_ryzen_pack *pack, npk_ryzen_graph *graph,
                                   const npk_onnx_tensor *codes, uint32_t rows, uint32_t cols,
                                   npk_ryzen_matrix *matrix);
 
-/* ryzen_genre.c */
+/* genre.c */
 
 /* Sets the fact "genre", and refuses all but the graph and fconst genres. */
 npk_status npk_ryzen_find_genre(npk_ryzen_pack *pack);
@@ -158,7 +158,7 @@ npk_status npk_ryzen_find_genre(npk_ryzen_pack *pack);
 /* Sets intermediate_size from the graph, if it shows it. */
 npk_status npk_ryzen_infer_ffn(npk_ryzen_pack *pack);
 
-/* ryzen_graph.c */
+/* graph.c */
 
 /* The embedding's floats or codes, in the main graph or in one of its own; or NULL. */
 npk_status npk_ryzen_find_embedding(npk_ryzen_pack *pack, npk_ryzen_graph **graph,
@@ -172,13 +172,13 @@ npk_status npk_ryzen_add_graph_head(npk_ryzen_pack *pack, const npk_onnx_tensor 
 /* Everything but the embedding. */
 npk_status npk_ryzen_add_graph_tensors(npk_ryzen_pack *pack);
 
-/* ryzen_gate.c: finds the Token file's layout and, for a marked one, a row that fits it. */
+/* gate.c: finds the Token file's layout and, for a marked one, a row that fits it. */
 npk_status npk_ryzen_survey(npk_ryzen_pack *pack, npk_fconst_survey *survey);
 
-/* ryzen_token.c: everything but the embedding. */
+/* token.c: everything but the embedding. */
 npk_status npk_ryzen_add_token_tensors(npk_ryzen_pack *pack, const npk_fconst_survey *survey);
 
-/* ryzen_checks.c */
+/* checks.c */
 
 /* Remembers a matrix if it is the last of its file so far, to tell an unfinished download by. */
 npk_status npk_ryzen_note_matrix(npk_ryzen_pack *pack, const npk_file *file, npk_region matrix);

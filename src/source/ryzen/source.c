@@ -129,7 +129,7 @@ npk_status npk_ryzen_open(npk_ryzen_pack *pack)
     pack->facts = npk_json_object();
     NPK_TRY(npk_json_own(pack->arena, pack->facts, pack->err));
 
-    NPK_TRY(npk_rules_load(model->options.rules, pack->arena, &pack->rules, pack->err));
+    NPK_TRY(npk_fconst_orders_load(model->options.rules, pack->arena, &pack->orders, pack->err));
     NPK_TRY(find_files(pack));
     if (!npk_json_get(pack->config, "intermediate_size"))
         NPK_TRY(npk_ryzen_infer_ffn(pack));

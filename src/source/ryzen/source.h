@@ -10,6 +10,6 @@
 /* Opens only the Token file of the pack in `dir`. If `key` is given, it gets the pack's hidden,
  * heads and layers. */
 npk_status npk_ryzen_open_token(const char *dir, npk_arena *arena, npk_file **token,
-                                npk_twin_rule *key, npk_error *err);
+                                npk_fconst_order *key, npk_error *err);
 
 #endif

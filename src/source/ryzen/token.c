@@ -40,7 +40,8 @@ static npk_status open_matrix(npk_ryzen_pack *pack, const char *stem, const npk_
     return npk_ryzen_units_store(pack, join(stem, "", ".weight").text, matrix, store);
 }
 
-/* A rule moves no norm's bytes apart. In a gap, only the values show that gains are there. */
+/* Reordering never splits a norm, so it is read in one piece. Where the layout has a gap that may
+ * hold gains, only the values tell whether it does. */
 static npk_status add_norm(npk_ryzen_pack *pack, const char *name, const npk_fconst_map *map,
                            uint64_t plain, uint32_t length, bool is_in_gap)
 {
