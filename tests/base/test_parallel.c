@@ -47,7 +47,8 @@ static void threads_that_fell_asleep_are_woken(void **state)
     (void)state;
     npk_error err;
     for (int round = 0; round < 3; round++) {
-        assert_ok(npk_parallel_for(&pool, 3, 3, meet, &(atomic_uint){0}, &err));
+        atomic_uint arrived = 0;
+        assert_ok(npk_parallel_for(&pool, 3, 3, meet, &arrived, &err));
         usleep(20000);
     }
 }
