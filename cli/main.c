@@ -52,6 +52,7 @@ static npk_status start_job(cli *c)
         .rules = cli_value(c, "rules"),
         .quantiser = cli_value(c, "quantiser"),
         .from_layout = cli_value(c, "from-layout"),
+        .weight_layout = cli_value(c, "weight-layout"),
         .notice = cli_keep_notice,
         .notice_user = c,
     };

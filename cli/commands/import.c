@@ -102,6 +102,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_ENCODING,
     {"like", 0, "DIR", "take kernel keys, encoding and kernel links from an installed model"},
     {"stream", 0, "LAYOUT=" CLI_LAYOUTS, "add a ternary model's images: t2s2, t2s1 or pb16i"},
+    {"weight-layout", 0, "b8", "have the 1bit engine use its b8 kernels; no weight changes"},
     {"dry-run", 'n', NULL, "print the plan and write nothing"},
     CLI_FLAG_PAD,
     CLI_FLAG_CLAMP,

@@ -7,6 +7,9 @@ static void render_installed(const npk_json *report)
     cli_field("Base", "%s, with its kernels and flm_version %s",
               npk_json_get_string(report, "base", ""),
               npk_json_get_string(report, "flm_version", ""));
+    if (*npk_json_get_string(report, "prompt_family", ""))
+        cli_field("Prompts", "as for the family %s",
+                  npk_json_get_string(report, "prompt_family", ""));
     cli_field("Directory", "%s", npk_json_get_string(report, "directory", ""));
     cli_field("Model list", "%s", npk_json_get_string(report, "model_list", ""));
 

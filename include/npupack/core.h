@@ -68,11 +68,13 @@ typedef struct {
 
     npk_notice_fn notice;
     void *notice_user;
+
+    const char *weight_layout; /* npk_import: "b8", for the 1bit engine's kernels of that name */
 } npk_options;
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
-                          false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+                          false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* NPK_OPTIONS_INIT for callers without macros. `size` is that of their npk_options. */

@@ -119,11 +119,6 @@ static npk_status copy_file(npk_job *job, const char *from, const char *to, npk_
     return status;
 }
 
-npk_status npk_copy_file(const char *from, const char *to, npk_error *err)
-{
-    return copy_file(NULL, from, to, err);
-}
-
 npk_status npk_check_space(const char *where, const char *name, uint64_t bytes, npk_error *err)
 {
     uint64_t free_bytes = npk_os_free_bytes(where);
@@ -146,14 +141,14 @@ bool npk_dir_has(const char *dir, const char *name)
     return npk_path_join(&path, dir, name, NULL) == NPK_OK && npk_os_kind(path.text) != NPK_MISSING;
 }
 
-static bool is_real_directory(const char *path)
+bool npk_is_real_directory(const char *path)
 {
     return npk_os_kind(path) == NPK_DIRECTORY && !npk_os_is_link(path);
 }
 
 npk_status npk_remove_tree(const char *path, npk_error *err)
 {
-    if (!is_real_directory(path) || npk_os_is_mount_point(path))
+    if (!npk_is_real_directory(path) || npk_os_is_mount_point(path))
         return npk_os_remove(path, err);
     npk_os_make_writable(path);
     npk_arena arena = {0};
@@ -187,7 +182,7 @@ npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
 {
     if (npk_os_is_mount_point(from))
         return npk_fail(err, NPK_ERR_SYSTEM, "%s is a mount point; unmount it first", from);
-    if (!is_real_directory(from))
+    if (!npk_is_real_directory(from))
         return npk_link_or_copy(NULL, from, to, err);
     NPK_TRY(npk_os_make_dir(to, err));
     npk_arena arena = {0};

@@ -15,9 +15,8 @@ npk_status npk_read_whole(const char *path, size_t limit, char **data, size_t *s
 /* The same for text as editors save it: a BOM is dropped, and UTF-16 becomes UTF-8. */
 npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err);
 
-/* Both make a new file and flush it. */
+/* Makes a new file and flushes it. */
 npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err);
-npk_status npk_copy_file(const char *from, const char *to, npk_error *err);
 
 /* A hard link, or a copy where there can be none. With a job, a copy shows progress. */
 npk_status npk_link_or_copy(npk_job *job, const char *from, const char *to, npk_error *err);
@@ -30,6 +29,8 @@ bool npk_is_same_file(const char *a, const char *b);
 
 /* Whether `dir` has an entry `name`; a dangling link counts, so that opening it names it. */
 bool npk_dir_has(const char *dir, const char *name);
+
+bool npk_is_real_directory(const char *path); /* and no link to one */
 
 /* Neither follows links or enters another file system. A missing tree is removed already. */
 npk_status npk_remove_tree(const char *path, npk_error *err);

@@ -197,6 +197,11 @@ npk_json *npk_json_get(const npk_json *object, const char *key)
     return json_object_object_get(object, key);
 }
 
+bool npk_json_has(const npk_json *object, const char *key)
+{
+    return json_object_object_get_ex(object, key, NULL);
+}
+
 size_t npk_json_length(const npk_json *array)
 {
     return npk_json_type_of(array) == NPK_JSON_ARRAY ? json_object_array_length(array) : 0;
@@ -291,8 +296,7 @@ npk_json *npk_json_counts(const uint64_t *values, size_t count)
 
 npk_json *npk_json_real(double value, int digits)
 {
-    if (!isfinite(value)) /* JSON has no word for these; this reads back as infinity */
-        return real_from_text(value < 0 ? "-1e999" : "1e999");
+
     npk_text spelling = {0};
     if (value == floor(value) && fabs(value) < 1e15)
         npk_text_printf(&spelling, "%.1f", value);
@@ -378,6 +382,14 @@ static void print_break(npk_text *text, int depth)
 
 static void print_value(npk_text *text, const npk_json *value, int depth);
 
+static const char *spelling_of(const npk_json *real)
+{
+    double value = npk_json_as_real(real, 0);
+    if (isinf(value))
+        return value < 0 ? "-1.7976931348623157e308" : "1.7976931348623157e308";
+    return isnan(value) ? "null" : json_object_get_userdata((npk_json *)real);
+}
+
 static void print_object(npk_text *text, const npk_json *object, int depth)
 {
     int inner = depth < 0 ? depth : depth + 1;
@@ -422,7 +434,7 @@ static void print_value(npk_text *text, const npk_json *value, int depth)
         npk_text_printf(text, "%" PRId64, npk_json_as_int(value, 0));
         break;
     case NPK_JSON_REAL:
-        npk_text_printf(text, "%s", (const char *)json_object_get_userdata((npk_json *)value));
+        npk_text_printf(text, "%s", spelling_of(value));
         break;
     case NPK_JSON_STRING:
         npk_text_quote(text, npk_json_as_string(value, ""), npk_json_string_size(value));

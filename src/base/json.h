@@ -42,7 +42,8 @@ npk_json *npk_json_share(const npk_json *tree); /* a second reference, to put el
 
 npk_json_type npk_json_type_of(const npk_json *value);
 npk_json *npk_json_get(const npk_json *object, const char *key);
-size_t npk_json_length(const npk_json *array); /* 0 for anything else */
+bool npk_json_has(const npk_json *object, const char *key); /* even if it is null */
+size_t npk_json_length(const npk_json *array);              /* 0 for anything else */
 npk_json *npk_json_at(const npk_json *array, size_t i);
 
 /* Each returns `fallback` for a value of another type. A whole real counts as an integer. */
@@ -94,7 +95,8 @@ void npk_json_remove(npk_json *object, const char *key);
 /* False if any part of the tree was lost for want of memory. */
 bool npk_json_is_whole(const npk_json *tree);
 
-/* Indented text has one member a line, keeps arrays of numbers on one, and ends in a newline. */
+/* The text is strict JSON: NaN becomes null, and infinity the largest double. Indented text has one
+ * member a line, keeps arrays of numbers on one, and ends in a newline. */
 typedef enum { NPK_JSON_COMPACT, NPK_JSON_INDENTED } npk_json_style;
 
 void npk_json_print(npk_text *text, const npk_json *tree, npk_json_style style);

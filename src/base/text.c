@@ -133,3 +133,24 @@ bool npk_ends_with(const char *text, const char *suffix)
     size_t length = strlen(text), tail = strlen(suffix);
     return length >= tail && memcmp(text + length - tail, suffix, tail) == 0;
 }
+
+static bool matches(const char *text, const char *pattern, size_t size)
+{
+    bool open_start = *pattern == '*', open_end = size > 1 && pattern[size - 1] == '*';
+    size_t length = strlen(text), wanted = size - open_start - open_end;
+    for (size_t at = 0; at + wanted <= length && (open_start || !at); at++)
+        if ((open_end || at + wanted == length) &&
+            memcmp(text + at, pattern + open_start, wanted) == 0)
+            return true;
+    return false;
+}
+
+bool npk_matches_any(const char *text, const char *patterns)
+{
+    for (size_t size; *patterns; patterns += size + (patterns[size] == ' ')) {
+        size = strcspn(patterns, " ");
+        if (matches(text, patterns, size))
+            return true;
+    }
+    return false;
+}

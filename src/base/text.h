@@ -32,6 +32,10 @@ bool npk_equal(const char *a, const char *b); /* false if either is NULL */
 bool npk_starts_with(const char *text, const char *prefix);
 bool npk_ends_with(const char *text, const char *suffix);
 
+/* Whether `text` matches one of `patterns`, which stand between spaces. A pattern may start or end
+ * with a * for any text. */
+bool npk_matches_any(const char *text, const char *patterns);
+
 /* The length of the UTF-8 sequence at `bytes`, or 0 if it is not a valid one. */
 size_t npk_utf8_length(const char *bytes, size_t available);
 

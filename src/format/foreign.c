@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/checked.h"
+#include "base/files.h"
 #include "base/text.h"
 
 enum { HEAD_BYTES = 512, EXCERPT_BYTES = 60 };
@@ -82,6 +83,8 @@ static npk_status refuse_text(const char *path, char *text, const char *expected
                           "'git lfs pull'",
                           path, (double)size / unit, unit < 1e9 ? "MB" : "GB", size);
     }
+    if (!*text)
+        return npk_refuse(err, "%s is empty; download it again", path);
     if (*text == '<')
         return npk_refuse(err,
                           "%s is an HTML page, not %s. The download saved an error or a login "
@@ -123,4 +126,53 @@ npk_status npk_refuse_foreign(const npk_file *file, const char *expected, npk_er
     const uint8_t *bytes = (const uint8_t *)head;
     return npk_refuse(err, "%s is not %s: it starts with the bytes %02x %02x %02x %02x", path,
                       expected, bytes[0], bytes[1], bytes[2], bytes[3]);
+}
+
+static bool looks_like_failed_download(const char *head, size_t size)
+{
+    const char *text = head + (npk_starts_with(head, "\xEF\xBB\xBF") ? 3 : 0);
+    text += strspn(text, " \t\r\n");
+    bool blank = (size_t)(text - head) == size && size < HEAD_BYTES;
+    return blank || npk_all_zero(head, size) || npk_starts_with(text, "version https://git-lfs") ||
+           npk_starts_with(text, "/annex/objects/") || npk_starts_with(text, "{\"error\"") ||
+           npk_starts_with(text, "Entry not found") || strncasecmp(text, "<!doctype ", 10) == 0 ||
+           strncasecmp(text, "<html", 5) == 0;
+}
+
+npk_status npk_refuse_failed_download(const char *path, const char *expected, npk_error *err)
+{
+    npk_file *file;
+    char head[HEAD_BYTES + 1] = {0};
+    NPK_TRY(npk_file_open(path, &file, err));
+    size_t size = NPK_MIN(npk_file_size(file), HEAD_BYTES);
+    npk_status status = npk_file_read(file, 0, head, size, err);
+    if (status == NPK_OK && looks_like_failed_download(head, size))
+        status = npk_refuse_foreign(file, expected, err);
+    npk_file_close(file);
+    return status;
+}
+
+npk_status npk_read_model_text(const char *dir, const char *name, size_t limit, npk_arena *arena,
+                               char **text, size_t *size, npk_error *err)
+{
+    npk_path path;
+    *text = NULL;
+    if (!npk_dir_has(dir, name))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    NPK_TRY(npk_refuse_failed_download(path.text, "a model's text file", err));
+    NPK_TRY(npk_read_text(path.text, limit, text, size, err));
+    return npk_arena_own(arena, free, *text, err);
+}
+
+npk_status npk_read_model_json(const char *dir, const char *name, npk_arena *arena, npk_json **tree,
+                               npk_error *err)
+{
+    npk_path path;
+    *tree = NULL;
+    if (!npk_dir_has(dir, name))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    NPK_TRY(npk_refuse_failed_download(path.text, "a JSON object", err));
+    return npk_json_load(path.text, arena, tree, err);
 }

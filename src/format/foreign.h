@@ -2,6 +2,7 @@
 #ifndef NPK_FORMAT_FOREIGN_H
 #define NPK_FORMAT_FOREIGN_H
 
+#include "base/json.h"
 #include "base/os.h"
 
 /* Always fails. Recognises LFS pointers, error pages, archives and the like by their first bytes;
@@ -17,5 +18,17 @@ typedef struct {
 } npk_quoted_name;
 
 npk_quoted_name npk_quoted(const char *name);
+
+/* Reads the text file `name` of a model's folder into `arena`; *text is NULL if there is none. What
+ * a failed download leaves in its place is refused for what it is. */
+npk_status npk_read_model_text(const char *dir, const char *name, size_t limit, npk_arena *arena,
+                               char **text, size_t *size, npk_error *err);
+
+/* The same for a file that holds a JSON object. */
+npk_status npk_read_model_json(const char *dir, const char *name, npk_arena *arena, npk_json **tree,
+                               npk_error *err);
+
+/* The check alone, for a file that may be large or binary. */
+npk_status npk_refuse_failed_download(const char *path, const char *expected, npk_error *err);
 
 #endif

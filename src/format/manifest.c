@@ -109,6 +109,8 @@ static npk_status add_tensor(npk_manifest *manifest, fields *f, const char *orig
     tensor->error = npk_json_get_real(f->object, "error", -1);
     check(f, "error", tensor->error >= 0);
     tensor->checksum = get_checksum(f, "checksum");
+    if (npk_json_get(f->object, "source_digest"))
+        tensor->source_digest = get_checksum(f, "source_digest");
     tensor->piece_bytes = get_count(f, "piece_bytes", 1, MAX_PIECE_BYTES);
     NPK_TRY(conclude(f, origin, err));
     return npk_index_put(&manifest->by_name, f->arena, tensor->name, tensor, err);
@@ -171,6 +173,10 @@ static npk_status read_head(npk_manifest *manifest, fields *f, const char *origi
                           "%s has version %" PRIu64 ", but this release reads up to %d; "
                           "upgrade npu-pack",
                           origin, version, NPK_MANIFEST_VERSION);
+    manifest->version = (int)version;
+    manifest->file_checksums = npk_json_get(head, "file_checksums");
+    check(f, "file_checksums",
+          version < 2 || npk_json_type_of(manifest->file_checksums) == NPK_JSON_OBJECT);
     manifest->source_name = get_string(f, "source");
     manifest->source_format = get_string(f, "source_format");
     manifest->family = get_string(f, "family");
@@ -239,7 +245,11 @@ static npk_json *head_json(const npk_manifest *manifest)
 {
     npk_json *head = npk_json_object();
     npk_json_put_int(head, "format_version", NPK_MANIFEST_VERSION);
+    npk_json_put_string(head, "program_version", NPK_VERSION);
+    npk_json_put_shared(head, "options", manifest->options);
     npk_json_put_string(head, "source", manifest->source_name);
+    npk_json_put_optional(head, "source_repository", manifest->source_repository);
+    npk_json_put_optional(head, "source_revision", manifest->source_revision);
     npk_json_put_string(head, "source_format", manifest->source_format);
     npk_json_put_string(head, "family", manifest->family);
     npk_json_put_string(head, "target", manifest->target);
@@ -255,6 +265,7 @@ static npk_json *head_json(const npk_manifest *manifest)
     npk_json_put_checksum(head, "header_checksum", manifest->header_checksum);
     npk_json_put_int(head, "clamped", manifest->clamped);
     put_strings(head, "files", &manifest->files);
+    npk_json_put_shared(head, "file_checksums", manifest->file_checksums);
     put_strings(head, "incomplete", &manifest->incomplete);
     return head;
 }
@@ -267,6 +278,8 @@ static npk_json *tensor_json(const npk_manifest_tensor *tensor)
     npk_json_put(object, "shape", npk_json_counts((uint64_t[]){tensor->rows, tensor->cols}, 2));
     npk_json_put_string(object, "source", tensor->source);
     npk_json_put_string(object, "source_type", tensor->source_type);
+    if (tensor->source_digest)
+        npk_json_put_checksum(object, "source_digest", tensor->source_digest);
     npk_json_put_string(object, "route", route_names[tensor->route]);
     npk_json_put(object, "error", npk_json_real(tensor->error, ERROR_DIGITS));
     npk_json_put_checksum(object, "checksum", tensor->checksum);

@@ -7,7 +7,7 @@
 
 #define NPK_MANIFEST_FILE "npu-pack.json"
 
-enum { NPK_MANIFEST_VERSION = 1 };
+enum { NPK_MANIFEST_VERSION = 2 };
 
 typedef enum {
     NPK_ROUTE_EXACT,  /* no value changes */
@@ -24,16 +24,21 @@ typedef struct {
     npk_route route;
     double error; /* relative RMS, against the source */
     uint64_t checksum, piece_bytes;
+    uint64_t source_digest; /* see npk_reader_digest; 0 if there is none */
 } npk_manifest_tensor;
 
 typedef struct {
+    int version; /* filled by parsing */
     const char *source_name, *source_format;
+    const char *source_repository, *source_revision; /* on the hub, or NULL; only written */
+    const npk_json *options;                         /* only written */
     const char *family, *target, *encoding;
     uint32_t ffn;                            /* before padding */
     uint32_t fold_block;                     /* 0 if the model is not folded */
     uint64_t fold_checksum, header_checksum; /* of the sign table, and of the container's header */
     uint64_t clamped;                        /* +2 codes written as +1 */
     npk_list files;                          /* the names that import wrote */
+    const npk_json *file_checksums;          /* by path; NULL in version 1 */
     npk_list incomplete;                     /* a sentence for each gap */
     npk_list tensors;                        /* of npk_manifest_tensor */
     npk_index by_name;                       /* filled by parsing */

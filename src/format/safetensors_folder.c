@@ -161,10 +161,10 @@ static npk_status index_kept_entries(npk_safetensors *set, npk_arena *arena, npk
     set->by_name = (npk_index){0};
     for (size_t i = 0; i < set->entries.count; i++) {
         npk_safetensors_entry *entry = set->entries.items[i];
-        const npk_safetensors_entry *twin = npk_safetensors_find(set, entry->name);
-        if (twin)
+        const npk_safetensors_entry *earlier = npk_safetensors_find(set, entry->name);
+        if (earlier)
             return npk_refuse(err, "tensor %s is in both %s and %s, and the index names neither",
-                              npk_quoted(entry->name).text, npk_file_path(twin->file),
+                              npk_quoted(entry->name).text, npk_file_path(earlier->file),
                               npk_file_path(entry->file));
         NPK_TRY(npk_index_put(&set->by_name, arena, entry->name, entry, err));
     }
@@ -175,6 +175,9 @@ static npk_status add_shards(npk_safetensors *set, npk_arena *arena, weight_map 
                              npk_error *err)
 {
     NPK_TRY(read_index(map, set->path, err));
+    /* Saving a model as one file can leave an older index behind, which transformers ignores. */
+    if (npk_dir_has(set->path, SINGLE_NAME) && !npk_index_get(&map->shards_by_name, SINGLE_NAME))
+        return add_named(set, arena, SINGLE_NAME, err);
     NPK_TRY(refuse_missing_shards(map, set->path, err));
     for (size_t i = 0; i < map->shards.count; i++)
         NPK_TRY(add_shard(set, arena, map, map->shards.items[i], err));

@@ -43,14 +43,14 @@ static const number_key number_keys[] = {
     {"rope_local_base_freq",    FIELD(local_theta),        0,     TOP,        POSITIVE,   0},
     {"rope_theta",              FIELD(rope.theta),         10000, TOP | ROPE, NEEDED,     0},
     {"partial_rotary_factor",   FIELD(rope.share),         1,     TOP | ROPE, POSITIVE,   0},
-    {"low_freq_factor",         FIELD(rope.low_turns),     1,     ROPE,       ANY_NUMBER, IN(LLAMA3)},
-    {"high_freq_factor",        FIELD(rope.high_turns),    4,     ROPE,       ANY_NUMBER, IN(LLAMA3)},
-    {"beta_slow",               FIELD(rope.beta_slow),     1,     ROPE,       ANY_NUMBER, IN(YARN)},
-    {"beta_fast",               FIELD(rope.beta_fast),     32,    ROPE,       ANY_NUMBER, IN(YARN)},
+    {"low_freq_factor",         FIELD(rope.low_turns),     1,     ROPE,       POSITIVE,   IN(LLAMA3)},
+    {"high_freq_factor",        FIELD(rope.high_turns),    4,     ROPE,       POSITIVE,   IN(LLAMA3)},
+    {"beta_slow",               FIELD(rope.beta_slow),     1,     ROPE,       POSITIVE,   IN(YARN)},
+    {"beta_fast",               FIELD(rope.beta_fast),     32,    ROPE,       POSITIVE,   IN(YARN)},
     {"truncate",                FIELD(rope.truncate),      1,     ROPE,       ANY_NUMBER, IN(YARN)},
-    {"attention_factor", FIELD(rope.gain), 0, ROPE, ANY_NUMBER, IN(YARN) | IN(LONG)},
-    {"factor", FIELD(rope.factor), NAN, ROPE, ANY_NUMBER, ~(IN(PLAIN) | IN(UNKNOWN))},
-    {"original_max_position_embeddings", FIELD(rope.original_context), 0, TOP | ROPE, ANY_NUMBER,
+    {"attention_factor", FIELD(rope.gain), 0, ROPE, POSITIVE, IN(YARN) | IN(LONG)},
+    {"factor", FIELD(rope.factor), NAN, ROPE, POSITIVE, ~(IN(PLAIN) | IN(UNKNOWN))},
+    {"original_max_position_embeddings", FIELD(rope.original_context), 0, TOP | ROPE, POSITIVE,
      IN(LLAMA3) | IN(YARN) | IN(LONG)},
 };
 /* clang-format on */
@@ -60,14 +60,20 @@ static double *field_of(const npk_arch *arch, const number_key *row)
     return (double *)((char *)arch + row->field);
 }
 
+bool npk_rope_has_key(const char *key)
+{
+    bool found = npk_matches_any(
+        key, "type rope_type short_factor long_factor mscale mscale_all_dim mrope_* interleaved");
+    for (size_t i = 0; i < NPK_COUNT(number_keys); i++)
+        found |= number_keys[i].places & ROPE && npk_equal(number_keys[i].key, key);
+    return found;
+}
+
 bool npk_arch_has_key(const char *key)
 {
-    static const char *const others[] = {
-        "rope_scaling",       "rope_parameters",         "hidden_act", "hidden_activation",
-        "use_sliding_window", "_sliding_window_pattern", "layer_types"};
-    bool found = false;
-    for (size_t i = 0; i < NPK_COUNT(others); i++)
-        found |= npk_equal(others[i], key);
+    bool found = npk_matches_any(key, "rope_scaling rope_parameters hidden_act hidden_activation "
+                                      "use_sliding_window _sliding_window_pattern layer_types "
+                                      "is_causal use_bidirectional_attention");
     for (size_t i = 0; i < NPK_COUNT(number_keys); i++)
         found |= number_keys[i].places & TOP && npk_equal(number_keys[i].key, key);
     return found;
@@ -141,6 +147,8 @@ static void read_number(npk_arch *arch, const number_key *row, const npk_json *c
     double number = npk_json_as_real(value, NAN);
     if (row->demand != ANY_NUMBER && value && !(isfinite(number) && number > 0) && refusals)
         npk_notes_add(refusals, SUBJECT, "%s is not a positive number", row->key);
+    if (row->rope_types && !(row->rope_types >> arch->rope.type & 1))
+        return;
     if (differ(npk_json_as_real(nested, NAN), number))
         arch->contradicted = row->key;
     if (npk_json_type_of(value) == NPK_JSON_BOOL)
@@ -157,12 +165,12 @@ static double yarn_gain(const npk_json *scaling, double factor)
     return own != 0 && all != 0 ? (1 + own * rise) / (1 + all * rise) : 1 + rise;
 }
 
-/* The defaults that depend on the type or on other keys. Llama 3's are Meta's own settings. */
+/* The defaults that depend on the type or on other keys.  */
 static void settle_rope(npk_rope *rope, const npk_json *scaling, double context)
 {
     bool stretches = rope->type == NPK_ROPE_YARN || rope->type == NPK_ROPE_LONG;
     if (rope->original_context == 0 && (stretches || rope->type == NPK_ROPE_LLAMA3))
-        rope->original_context = stretches ? context : 8192;
+        rope->original_context = context;
     if (isnan(rope->factor) && stretches && rope->original_context > 0)
         rope->factor = context / rope->original_context;
     if (isnan(rope->factor))
@@ -175,13 +183,12 @@ static void settle_rope(npk_rope *rope, const npk_json *scaling, double context)
         rope->gain = 1;
 }
 
-/* The period that a list of layer types shows, or 0. */
-static uint32_t listed_period(const npk_dims *dims)
+uint32_t npk_listed_period(const npk_dims *dims)
 {
     uint32_t layer = 0;
     while (layer < dims->layers && dims->layer_kinds[layer] == NPK_LAYER_SLIDING)
         layer++;
-    return layer && layer < dims->layers ? layer + 1 : 0;
+    return layer + 1;
 }
 
 static void settle_window(npk_arch *arch, const npk_json *config, const npk_family *family,
@@ -193,15 +200,17 @@ static void settle_window(npk_arch *arch, const npk_json *config, const npk_fami
         arch->local_theta = npk_json_get_real(local, "rope_theta", family->local_theta);
     arch->lists_layers = npk_json_get(config, "layer_types") != NULL;
     if (arch->window_period == 0)
-        arch->window_period =
-            npk_json_get_real(config, "_sliding_window_pattern", listed_period(dims));
+        arch->window_period = npk_json_get_real(config, "_sliding_window_pattern",
+                                                arch->lists_layers ? npk_listed_period(dims) : 0);
     if (!npk_json_get_bool(config, "use_sliding_window", !family->window_needs_switch) ||
         arch->window < 1 || (arch->context > 0 && arch->window >= arch->context))
         arch->window = 0;
     if (arch->window == 0 || arch->lists_layers)
         arch->first_window_layer = 0;
-    if (arch->window == 0 && arch->local_theta == 0)
+    /* Beside a list of layers, only Gemma's runtime looks at the period. */
+    if ((arch->window == 0 || arch->lists_layers) && arch->local_theta == 0)
         arch->window_period = 0;
+    arch->window_period = NPK_MIN(arch->window_period, dims->layers + 1);
 }
 
 npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const npk_dims *dims,
@@ -212,8 +221,13 @@ npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const n
     const npk_json *scaling = find_scaling(config);
     read_rope_type(&arch.rope, scaling, family);
     for (const number_key *row = number_keys; row < number_keys + NPK_COUNT(number_keys); row++)
-        if (!row->rope_types || row->rope_types >> arch.rope.type & 1)
-            read_number(&arch, row, config, scaling, refusals);
+        read_number(&arch, row, config, scaling, refusals);
+    if (refusals && (!npk_json_get_bool(config, "is_causal", true) ||
+                     npk_json_get_bool(config, "use_bidirectional_attention", false)))
+        npk_notes_add(refusals, SUBJECT, "%s, but the runtimes attend causally",
+                      npk_json_get_bool(config, "is_causal", true)
+                          ? "use_bidirectional_attention is set"
+                          : "is_causal is false");
     settle_rope(&arch.rope, scaling, arch.context);
     settle_window(&arch, config, family, dims);
     if (arch.query_scalar == 0)

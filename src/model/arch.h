@@ -37,12 +37,16 @@ npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const n
 /* The tokens that a layer's attention sees, or 0 for all. */
 double npk_layer_window(const npk_arch *arch, const npk_dims *dims, uint32_t layer);
 
+/* The number, from 1, of the first layer that the list of layer types gives no window. */
+uint32_t npk_listed_period(const npk_dims *dims);
+
 /* Adds a note for each way in which a directory's config departs from its source's. */
 void npk_arch_compare(const npk_arch *stated, const npk_dims *stated_dims, const npk_arch *source,
                       const npk_dims *source_dims, npk_notes *differences);
 
-/* Whether a config's key is one that npk_arch_read reads. */
+/* Whether npk_arch_read knows a key of a config, and one of its rope_scaling. */
 bool npk_arch_has_key(const char *key);
+bool npk_rope_has_key(const char *key);
 
 const char *npk_activation_name(npk_activation activation); /* of one that a family has */
 

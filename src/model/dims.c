@@ -42,7 +42,7 @@ void npk_config_flatten(npk_json *config)
     npk_json_remove(config, "text_config");
     for (npk_json_member m = {0}; npk_json_next(text, &m);) {
         bool outer_wins = npk_equal(m.key, "model_type") || npk_equal(m.key, "architectures");
-        if (m.value && !(outer_wins && npk_json_get(config, m.key)))
+        if (!((outer_wins || !m.value) && npk_json_get(config, m.key)))
             npk_json_put_shared(config, m.key, m.value);
     }
     npk_json_free(text);
@@ -170,4 +170,13 @@ void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, 
             npk_notes_add(differences, subject, "%s is %" PRIu32 " in %s, but %" PRIu32 " in %s",
                           size_keys[i].key, in_a, a_name, in_b, b_name);
     }
+}
+
+bool npk_dims_has_key(const char *key)
+{
+    bool found = npk_equal(key, "full_attention_interval") || npk_equal(key, "full_attn_idxs") ||
+                 npk_equal(key, "use_double_wide_mlp");
+    for (size_t i = 0; i < NPK_COUNT(size_keys); i++)
+        found |= npk_equal(size_keys[i].key, key) || npk_equal(size_keys[i].other_key, key);
+    return found;
 }

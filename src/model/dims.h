@@ -39,4 +39,7 @@ npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *ori
 void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, const char *b_name,
                       const char *subject, npk_notes *differences);
 
+/* Whether a config's key is one that npk_dims_read reads. */
+bool npk_dims_has_key(const char *key);
+
 #endif

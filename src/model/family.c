@@ -22,6 +22,19 @@ const npk_model_type *npk_family_type(const npk_family *family, const char *mode
     return NULL;
 }
 
+const npk_model_type *npk_family_gguf_type(const npk_family *family, const char *architecture)
+{
+    for (size_t i = 0; i < NPK_COUNT(family->types); i++)
+        if (family->types[i].gguf && npk_matches_any(architecture, family->types[i].gguf))
+            return &family->types[i];
+    return NULL;
+}
+
+bool npk_families_are_alike(const npk_family *a, const npk_family *b)
+{
+    return npk_equal(a->types[0].name, b->types[0].name);
+}
+
 const npk_family *npk_family_by_model_type(const char *model_type)
 {
     const npk_family *const *family = npk_families;
@@ -35,7 +48,7 @@ const npk_family *npk_family_by_gguf(const char *architecture, const char *basen
     const npk_family *found = NULL;
     for (const npk_family *const *family = npk_families; *family; family++) {
         const char *start = (*family)->gguf.basename;
-        if (npk_equal((*family)->gguf.architecture, architecture) &&
+        if (npk_family_gguf_type(*family, architecture) &&
             (!start || strncasecmp(basename, start, strlen(start)) == 0))
             found = *family;
     }
@@ -115,11 +128,15 @@ static bool shares_keys(const npk_dims *dims, int layer)
            (uint32_t)layer + dims->kv_shared_layers >= dims->layers;
 }
 
+bool npk_rule_is_shared(const npk_rule *rule, const npk_dims *dims, int layer)
+{
+    return !rule->optional && shares_keys(dims, layer) && layer < (int)dims->layers &&
+           (rule->rows == NPK_KEYS || npk_equal(rule->name, "self_attn.k_norm.weight"));
+}
+
 bool npk_rule_is_required(const npk_rule *rule, const npk_dims *dims, int layer)
 {
-    bool shared = shares_keys(dims, layer) &&
-                  (rule->rows == NPK_KEYS || npk_equal(rule->name, "self_attn.k_norm.weight"));
-    return !rule->optional && !shared && layer != (int)dims->layers;
+    return !rule->optional && !npk_rule_is_shared(rule, dims, layer) && layer != (int)dims->layers;
 }
 
 uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer)

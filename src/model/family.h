@@ -100,10 +100,13 @@ typedef struct {
 
 typedef enum { NPK_SILU, NPK_GELU_TANH, NPK_OTHER_ACTIVATION } npk_activation;
 
-/* A config's "model_type". One with an architecture is a model class of its own; one without is
- * another name for the family's first. */
+/* A config's "model_type". */
 typedef struct {
-    const char *name, *architecture;
+    const char *name;
+    const char
+        *architecture;    /* if it is a model class of its own, and no alias of the first type */
+    const char *gguf;     /* the architectures of its GGUFs, between spaces; or NULL */
+    const char *defaults; /* JSON: where transformers' defaults depart from the family's */
 } npk_model_type;
 
 struct npk_gguf_keys;
@@ -112,7 +115,7 @@ enum { NPK_MAX_RULE_SETS = 7, NPK_MAX_RULES = 48 };
 
 typedef struct npk_family {
     const char *name;
-    npk_model_type types[4];                  /* the first is the one that a GGUF's config gets */
+    npk_model_type types[4];
     const npk_rule *rules[NPK_MAX_RULE_SETS]; /* of two rules with one name, the first counts */
     const npk_block_recipe *recipe;           /* NULL if we cannot run it */
 
@@ -123,8 +126,11 @@ typedef struct npk_family {
     bool window_needs_switch; /* sliding_window counts only with use_sliding_window */
 
     struct {
-        const char *architecture;
-        const char *basename; /* how general.basename starts, if the architecture is shared */
+        const char *basename;     /* how general.basename starts, if the architecture is shared */
+        const char *defaults;     /* JSON: config keys for what a file leaves out */
+        const char *scaling_type; /* of RoPE, where a file gives a factor alone; NULL for linear */
+        const char *splitter;     /* its pre-tokenizer, where a file says only "default" */
+        bool strips_after_turns;  /* its special tokens swallow the white space that follows */
         void (*configure)(const struct npk_gguf_keys *keys); /* adds the family's own keys */
         const char *(*layer_type)(const struct npk_gguf_keys *keys, size_t layer);
     } gguf;
@@ -146,7 +152,11 @@ extern const npk_family *const npk_plainest_family; /* for a source that does no
 const npk_family *npk_family_by_name(const char *name);
 const npk_family *npk_family_by_model_type(const char *model_type);
 const npk_family *npk_family_by_gguf(const char *architecture, const char *basename);
+const npk_model_type *npk_family_gguf_type(const npk_family *family, const char *architecture);
 const npk_model_type *npk_family_type(const npk_family *family, const char *model_type);
+
+/* Whether the two have the same files, and differ at most in what a runtime makes of them. */
+bool npk_families_are_alike(const npk_family *a, const npk_family *b);
 
 /* "llama, nanbeige, ...": the families that pass the test, or with NULL all. */
 typedef struct {
@@ -167,6 +177,8 @@ const npk_rule *npk_family_rule(const npk_family *family, const char *name); /* 
 
 /* `layer` is -1 outside the layers, and dims->layers for the draft block. */
 bool npk_rule_applies(const npk_rule *rule, const npk_dims *dims, int layer);
+bool npk_rule_is_shared(const npk_rule *rule, const npk_dims *dims,
+                        int layer); /* an earlier layer's serves */
 bool npk_rule_is_required(const npk_rule *rule, const npk_dims *dims, int layer);
 uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer); /* 0: any */
 

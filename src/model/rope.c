@@ -54,7 +54,7 @@ double npk_rope_divisor(const npk_rope *rope, uint32_t i, uint32_t pairs, bool l
     case NPK_ROPE_LONG:
         return npk_json_length(list) == pairs ? npk_json_as_real(npk_json_at(list, i), 0) : 0;
     case NPK_ROPE_PROPORTIONAL:
-        return i < floor(rope->share * pairs) ? rope->factor : INFINITY;
+        return i < floor(rope->share * pairs + 1e-9) ? rope->factor : INFINITY;
     default:
         return 1;
     }

@@ -14,36 +14,6 @@
 
 enum { MAX_FREQUENCIES = 2048, F32_EXACT_DIGITS = 9 };
 
-static const char *scaling_type(const npk_json *scaling)
-{
-    return npk_json_get_string(scaling, "rope_type",
-                               npk_json_get_string(scaling, "type", "default"));
-}
-
-static void lift(npk_json *config, const char *key, const npk_json *from, const char *from_key)
-{
-    if (npk_json_get(from, from_key))
-        npk_json_put_shared(config, key, npk_json_get(from, from_key));
-}
-
-void npk_rope_flatten(npk_json *config)
-{
-    const npk_json *parameters = npk_json_get(config, "rope_parameters");
-    lift(config, "rope_local_base_freq", npk_json_get(parameters, "sliding_attention"),
-         "rope_theta");
-    if (npk_json_get(parameters, "full_attention"))
-        parameters = npk_json_get(parameters, "full_attention");
-    if (parameters && !npk_json_get(config, "rope_scaling"))
-        npk_json_put_shared(config, "rope_scaling", parameters);
-
-    const npk_json *scaling = npk_json_get(config, "rope_scaling");
-    lift(config, "rope_theta", scaling, "rope_theta");
-    lift(config, "partial_rotary_factor", scaling, "partial_rotary_factor");
-    /* On text alone, multimodal RoPE is the plain one. */
-    if (npk_equal(scaling_type(scaling), "default") || npk_equal(scaling_type(scaling), "mrope"))
-        npk_json_remove(config, "rope_scaling");
-}
-
 typedef struct {
     npk_store store;
     float values[MAX_FREQUENCIES];
@@ -161,37 +131,82 @@ static npk_json *list_of(const float *values, uint32_t count)
     return list;
 }
 
-npk_status npk_rope_state(const npk_model *model, npk_json *config, npk_error *err)
+/* Meta's own settings, with the factor that the slowest pair shows. */
+static bool state_as_llama3(const npk_model *model, const divisor_lists *lists, npk_json *config)
+{
+    npk_rope rope = {.type = NPK_ROPE_LLAMA3,
+                     .theta = model->arch.rope.theta,
+                     .factor = lists->values[0][lists->pairs - 1],
+                     .original_context = 8192,
+                     .low_turns = 1,
+                     .high_turns = 4};
+    if (!lists_match(lists, &rope))
+        return false;
+    npk_json *scaling = npk_json_object();
+    npk_json_put_string(scaling, "rope_type", "llama3");
+    npk_json_put(scaling, "factor", npk_json_real(rope.factor, F32_EXACT_DIGITS));
+    npk_json_put(scaling, "low_freq_factor", npk_json_real(rope.low_turns, 1));
+    npk_json_put(scaling, "high_freq_factor", npk_json_real(rope.high_turns, 1));
+    npk_json_put_int(scaling, ORIGINAL_LENGTH, rope.original_context);
+    npk_json_put(config, "rope_scaling", scaling);
+    return true;
+}
+
+static npk_json *rope_parameters(const char *type, double theta)
+{
+    npk_json *parameters = npk_json_object();
+    npk_json_put_string(parameters, "rope_type", type);
+    npk_json_put(parameters, "rope_theta", npk_json_real(theta, F32_EXACT_DIGITS));
+    return parameters;
+}
+
+/* Divisors of 1, and then ones so large that their pairs stand still. */
+static bool state_as_proportional(const npk_model *model, const divisor_lists *lists,
+                                  npk_json *config)
+{
+    uint32_t turning = 0;
+    while (turning < lists->pairs && lists->values[0][turning] == 1)
+        turning++;
+    npk_rope rope = {
+        .type = NPK_ROPE_PROPORTIONAL, .factor = 1, .share = (double)turning / lists->pairs};
+    if (!turning || model->arch.local_theta == 0 || !lists_match(lists, &rope))
+        return false;
+    npk_json *both = npk_json_object(),
+             *full = rope_parameters("proportional", model->arch.rope.theta);
+    npk_json_put(full, "partial_rotary_factor", npk_json_real(rope.share, 17));
+    npk_json_put(both, "full_attention", full);
+    npk_json_put(both, "sliding_attention", rope_parameters("default", model->arch.local_theta));
+    npk_json_put(config, "rope_parameters", both);
+    return true;
+}
+
+static void state_as_lists(const divisor_lists *lists, npk_json *config)
+{
+    npk_json *scaling = npk_json_object();
+    npk_json_put_string(scaling, "rope_type", "longrope");
+    npk_json_put_string(scaling, "type", "longrope");
+    npk_json_put(scaling, "short_factor", list_of(lists->values[0], lists->pairs));
+    npk_json_put(scaling, "long_factor", list_of(lists->values[1], lists->pairs));
+    if (lists->one_list)
+        npk_json_put(scaling, "attention_factor", npk_json_real(1, 1));
+    npk_json_put(config, "rope_scaling", scaling);
+}
+
+npk_status npk_rope_state(const npk_model *model, npk_json *config, bool *stated, npk_error *err)
 {
     divisor_lists lists;
-    if (npk_json_get(config, "rope_scaling"))
-        return NPK_OK;
-    NPK_TRY(read_lists(model, &lists, err));
-    if (!lists.pairs)
-        return NPK_OK;
-
-    /* Meta's own settings, with the factor that the slowest pair shows. */
-    npk_rope llama3 = {.type = NPK_ROPE_LLAMA3,
-                       .theta = model->arch.rope.theta,
-                       .factor = lists.values[0][lists.pairs - 1],
-                       .original_context = 8192,
-                       .low_turns = 1,
-                       .high_turns = 4};
-    npk_json *scaling = npk_json_object();
-    if (lists.one_list && lists_match(&lists, &llama3)) {
-        npk_json_put_string(scaling, "rope_type", "llama3");
-        npk_json_put(scaling, "factor", npk_json_real(llama3.factor, F32_EXACT_DIGITS));
-        npk_json_put(scaling, "low_freq_factor", npk_json_real(llama3.low_turns, 1));
-        npk_json_put(scaling, "high_freq_factor", npk_json_real(llama3.high_turns, 1));
-        npk_json_put_int(scaling, ORIGINAL_LENGTH, llama3.original_context);
-    } else {
-        /* With equal lists and no gain, "longrope" states any divisors. */
-        npk_json_put_string(scaling, lists.one_list ? "rope_type" : "type", "longrope");
-        npk_json_put(scaling, "short_factor", list_of(lists.values[0], lists.pairs));
-        npk_json_put(scaling, "long_factor", list_of(lists.values[1], lists.pairs));
-        if (lists.one_list)
-            npk_json_put(scaling, "attention_factor", npk_json_real(1, 1));
+    bool done = model->arch.rope.type != NPK_ROPE_PLAIN;
+    if (!done) {
+        NPK_TRY(read_lists(model, &lists, err));
+        done = !lists.pairs || (lists.one_list && (lists_match(&lists, &model->arch.rope) ||
+                                                   state_as_proportional(model, &lists, config) ||
+                                                   state_as_llama3(model, &lists, config)));
     }
-    npk_json_put(config, "rope_scaling", scaling);
+    if (!done && (!lists.one_list || !stated)) {
+        state_as_lists(&lists, config);
+        done = true;
+    }
+    if (stated)
+        *stated = done;
     return NPK_OK;
 }

@@ -7,15 +7,13 @@
 
 #define NPK_ROPE_DIVISORS "rope_freqs.weight"
 
-/* Spells out `rope_parameters` as the older keys, which the runtimes read: rope_theta,
- * rope_scaling (absent if there is none), partial_rotary_factor and rope_local_base_freq. */
-void npk_rope_flatten(npk_json *config);
-
 /* Adds the tensors that the model's config implies. */
 npk_status npk_rope_add_tensors(npk_model *model, npk_error *err);
 
-/* Puts the `rope_scaling` that the model's tensors imply into a `config` that has none. */
-npk_status npk_rope_state(const npk_model *model, npk_json *config, npk_error *err);
+/* Puts what the model's tensors imply, and its config does not say, into `config`. *stated is false
+ * if the divisors follow no rule that the runtimes know. With `stated` NULL they are then written
+ * as a "longrope" with equal lists and no gain, which transformers takes. */
+npk_status npk_rope_state(const npk_model *model, npk_json *config, bool *stated, npk_error *err);
 
 /* Whether the model has such tensors, and they hold the divisors of `rope`. */
 npk_status npk_rope_matches_tensors(const npk_rope *rope, const npk_model *model, bool *matches,

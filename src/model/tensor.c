@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/checksum.h"
 #include "codec/floats.h"
 #include "codec/t2.h"
 #include "kernel/hadamard.h"
@@ -17,6 +18,13 @@ void npk_reader_free(npk_reader *reader)
     npk_buffer_free(&reader->moved);
     npk_buffer_free(&reader->held);
     reader->held_by = NULL;
+}
+
+void npk_reader_digest(npk_reader *reader, const void *rows, uint32_t count, size_t row_bytes)
+{
+    for (uint32_t row = 0; reader->digests && row < count; row++)
+        reader->digest += npk_checksum(reader->cpu, (const char *)rows + row * row_bytes, row_bytes,
+                                       row_bytes, 0);
 }
 
 uint32_t npk_order_source(const npk_order *order, uint32_t index)

@@ -9,8 +9,10 @@
 /* One thread's scratch for reading. Start from {.cpu, .clamp}; the rest is zero. */
 typedef struct {
     npk_cpu cpu;
-    bool clamp;              /* read +2 codes as +1 instead of refusing them */
-    uint64_t clamped;        /* how many were */
+    bool clamp;       /* read +2 codes as +1 instead of refusing them */
+    uint64_t clamped; /* how many were */
+    bool digests;     /* stores add the rows that they read to `digest` */
+    uint64_t digest;
     npk_buffer raw, decoded; /* free for a store to use during one call */
     npk_buffer pivot, moved; /* the view's own */
 
@@ -21,6 +23,10 @@ typedef struct {
 } npk_reader;
 
 void npk_reader_free(npk_reader *reader);
+
+/* For a store whose rows are runs of bytes: adds a hash of each. The sum does not depend on the
+ * order of the rows, so one tensor has one digest in a checkpoint and in its GGUF. */
+void npk_reader_digest(npk_reader *reader, const void *rows, uint32_t count, size_t row_bytes);
 
 typedef struct npk_store npk_store;
 

@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "codec/t2.h"
+#include "format/foreign.h"
 #include "format/had1.h"
 #include "kernel/hadamard.h"
 
@@ -88,7 +89,7 @@ static npk_status read_config(npk_model *model, npk_container *container, npk_er
     npk_json *config;
     const npk_family *family;
     NPK_TRY(npk_path_join(&path, model->dir, NPK_CONFIG_FILE, err));
-    NPK_TRY(npk_json_load(path.text, &model->arena, &config, err));
+    NPK_TRY(npk_read_model_json(model->dir, NPK_CONFIG_FILE, &model->arena, &config, err));
     npk_config_flatten(config);
     NPK_TRY(find_family(model, container, config, path.text, &family, err));
     return npk_model_set_config(model, family, npk_json_share(config), path.text, err);

@@ -79,6 +79,7 @@ static npk_encoding encoding_for(const matcher *m, const npk_tensor *shell)
     npk_encoding encoding = *m->model->encoding;
     const npk_safetensors_entry *entry = find_entry(m, shell->name, "");
     encoding.keeps_draft = true;
+    encoding.doubles_head = find_entry(m, NPK_T2_HEAD, "") != NULL;
     if (shell->rule->storage == NPK_AS_EMBEDDING && entry)
         encoding.embedding = table_form(m, shell->name);
     if (shell->rule->storage == NPK_AS_DELTA_GATE && entry) {

@@ -85,6 +85,14 @@ void npk_images_configure(npk_json *config, const npk_layout *layout, const char
     npk_json_put_string(config, npk_engine(layout)->dir_key, path);
 }
 
+void npk_images_unconfigure(npk_json *config)
+{
+    for (size_t i = 0; i < NPK_LAYOUTS; i++)
+        npk_json_remove(config, npk_engine(&npk_layouts[i])->dir_key);
+    npk_json_remove(config, LAYOUT_KEY);
+    npk_json_remove(config, VERSION_KEY);
+}
+
 typedef struct {
     const char *dir;
     const npk_json *config;

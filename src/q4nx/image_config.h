@@ -24,6 +24,7 @@ npk_status npk_images_check_path(const char *path, npk_error *err);
 
 /* Makes `config` name these images and no others. */
 void npk_images_configure(npk_json *config, const npk_layout *layout, const char *path);
+void npk_images_unconfigure(npk_json *config); /* no images at all */
 
 /* Adds a problem for each way in which images of `layout` would meet a kernel of another version:
  * by the sealed-kernel keys of `config`, which may be NULL, by plan.json's kernels.tag, or by the

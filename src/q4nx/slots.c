@@ -236,6 +236,31 @@ static npk_status add_chunks(const builder *b, npk_chunk_id id)
     return finish(b, &slot, 0, "");
 }
 
+/* Unless the model is tied, the engine decodes lm_head.weight when it starts, and cannot decode t2.
+ * So the t2 head, from which the images are made, gets another name. */
+static npk_status add_head(const builder *b)
+{
+    const npk_slot_context *context = b->context;
+    const npk_model *model = context->model;
+    const npk_tensor *head = b->tensor;
+    bool needs_double =
+        !head->store || (model->fold && !model->tied && npk_tensor_is_ternary(head));
+    if (!context->encoding.doubles_head || !needs_double)
+        return add_chunks(b, context->encoding.head);
+
+    npk_tensor *unfolded = npk_arena_alloc(context->arena, 1, sizeof *unfolded);
+    if (!unfolded)
+        return npk_no_memory(b->err);
+    *unfolded = head->store ? npk_model_unfolded(model, head) : *head;
+    npk_slot slot = start_slot(b, NPK_FORM_CHUNKS);
+    npk_slot_retile(&slot, NULL, slot.stored_rows);
+    NPK_TRY(finish(b, &slot, strlen(NPK_HEAD) - strlen("lm_head"), ".t2"));
+    slot.parts[0] = unfolded;
+    slot.is_unfolded = true;
+    npk_slot_retile(&slot, &npk_chunk_kinds[NPK_CHUNK_Q8_COL], slot.stored_rows);
+    return finish(b, &slot, 0, "");
+}
+
 static npk_status add_embedding(const builder *b)
 {
     const npk_slot_context *context = b->context;
@@ -336,7 +361,7 @@ static npk_status add_slots(const builder *b)
     case NPK_AS_MATRIX:
         return add_chunks(b, encoding->matrix);
     case NPK_AS_HEAD:
-        return add_chunks(b, encoding->head);
+        return add_head(b);
     case NPK_AS_DELTA_OUT:
         return add_chunks(b, encoding->delta_out);
     case NPK_AS_EXPERTS:

@@ -19,6 +19,9 @@ typedef enum {
     NPK_FORM_ROUTER   /* blocks of 16 rows by 64 columns, each by columns, two deep */
 } npk_form;
 
+/* Where a container that doubles its head keeps the t2 one. */
+#define NPK_T2_HEAD "lm_head.t2"
+
 enum { NPK_SLOT_PARTS = 3 };
 
 typedef struct npk_slot {
@@ -36,6 +39,7 @@ typedef struct npk_slot {
     uint32_t stored_rows, stored_cols; /* with padding */
     uint32_t wanted_cols; /* with the padding that the family asks for, but not whole tiles */
     float gain;           /* stored values are the tensor's times this; 0 means 1 */
+    bool is_unfolded;     /* parts[0] is a view of a folded tensor for a plain input */
     bool rows_twice;      /* 16 rows fill a tile by being written twice */
 
     uint32_t rank, group; /* of chunks: the shape's rank, and the tile rows in a band */

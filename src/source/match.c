@@ -1,6 +1,8 @@
 /* Holds a source's tensors against its family's rules. */
 #include <inttypes.h>
+#include <string.h>
 
+#include "model/config.h"
 #include "source/source.h"
 #include "target/flm_bases.h"
 
@@ -21,6 +23,30 @@ static void check_shape(npk_model *model, npk_tensor *tensor, const npk_rule *ru
     tensor->rows = 0;
 }
 
+static npk_status read_zeros(const npk_store *store, npk_reader *reader, uint32_t first,
+                             uint32_t count, float *out, npk_error *err)
+{
+    (void)reader, (void)first, (void)err;
+    memset(out, 0, sizeof *out * count * store->cols);
+    return NPK_OK;
+}
+
+/* Some files leave out what a layer shares with an earlier one. FastFlowLM never uses those
+ * tensors, but its containers have them. */
+static npk_status add_zeros(npk_model *model, const npk_rule *rule, int layer, npk_tensor **tensor,
+                            npk_error *err)
+{
+    static const npk_store_ops ops = {.floats = read_zeros};
+    uint64_t rows = npk_extent_length(rule->rows, &model->dims, layer);
+    uint64_t cols = npk_extent_length(rule->cols, &model->dims, layer);
+    npk_store *store = npk_arena_alloc(&model->arena, 1, sizeof *store);
+    if (!store)
+        return npk_no_memory(err);
+    *store = (npk_store){&ops,           model->path,    "(shared)",    "zeros",
+                         (uint32_t)rows, (uint32_t)cols, NPK_CODES_NONE};
+    return npk_model_add(model, npk_rule_name(rule, &model->dims, layer).text, store, tensor, err);
+}
+
 static npk_status match_rules(npk_model *model, npk_error *err)
 {
     npk_index refused = {0};
@@ -36,6 +62,8 @@ static npk_status match_rules(npk_model *model, npk_error *err)
                 continue;
             npk_tensor *tensor =
                 npk_index_get(&model->by_name, npk_rule_name(*rule, &model->dims, layer).text);
+            if (!tensor && !model->container && npk_rule_is_shared(*rule, &model->dims, layer))
+                NPK_TRY(add_zeros(model, *rule, layer, &tensor, err));
             if (tensor) {
                 check_shape(model, tensor, *rule, layer);
             } else if (npk_rule_is_required(*rule, &model->dims, layer) && source->tensor_name) {
@@ -78,6 +106,10 @@ npk_status npk_model_finish(npk_model *model, npk_error *err)
     if (!model->container)
         model->family = npk_flm_family_by_shape(model->family, &model->dims);
     model->arch = npk_arch_read(model->config, model->family, &model->dims, &model->refusals);
+    if (!model->container) {
+        npk_config_spell_out(model);
+        model->arch = npk_arch_read(model->config, model->family, &model->dims, NULL);
+    }
     bool whole = !model->refusals.failed && npk_json_is_whole(model->config);
     return whole ? NPK_OK : npk_no_memory(err);
 }

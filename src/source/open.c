@@ -61,3 +61,53 @@ npk_status npk_model_check_tail(const npk_model *model, npk_error *err)
     const npk_source *source = model->input.source;
     return source->check_tail ? source->check_tail(model, err) : NPK_OK;
 }
+
+/* A sound matrix costs one row. */
+static npk_status is_all_zeros(const npk_tensor *tensor, npk_reader *reader, npk_buffer *row,
+                               bool *zeros, npk_error *err)
+{
+    float *values = npk_buffer_reserve(row, tensor->cols * sizeof *values);
+    if (!values)
+        return npk_no_memory(err);
+    *zeros = true;
+    for (uint32_t at = 0; *zeros && at < tensor->rows; at++) {
+        npk_status status = npk_tensor_floats(tensor, reader, at, 1, values, err);
+        if (status != NPK_ERR_INPUT) /* a bad value is reported when the weights are read */
+            NPK_TRY(status);
+        *zeros = status == NPK_OK;
+        for (uint32_t i = 0; *zeros && i < tensor->cols; i++)
+            *zeros = values[i] == 0;
+    }
+    return NPK_OK;
+}
+
+npk_status npk_model_check_holes(npk_job *job, const npk_model *model, npk_error *err)
+{
+    npk_reader reader = {.cpu = job->cpu, .clamp = true};
+    npk_buffer row = {0};
+    npk_status status = NPK_OK;
+    const npk_tensor *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; status == NPK_OK && i < model->tensors.count; i++) {
+        const npk_tensor *tensor = model->tensors.items[i];
+        bool zeros = false;
+        if ((npk_rule_is_matrix(tensor->rule) || tensor->rule->storage == NPK_AS_EMBEDDING) &&
+            !npk_rule_is_shared(tensor->rule, &model->dims, tensor->layer))
+            status = is_all_zeros(tensor, &reader, &row, &zeros, err);
+        if (zeros && !count++)
+            first = tensor;
+    }
+    npk_reader_free(&reader);
+    npk_buffer_free(&row);
+    if (status != NPK_OK || !first)
+        return status;
+    if (!job->options.allow_incomplete)
+        return npk_refuse(
+            err,
+            "%s: %s is all zeros (%zu such matri%s). It looks like a damaged download; "
+            "download it again, or give --allow-incomplete if that is meant",
+            first->store->path, first->store->name, count, count == 1 ? "x" : "ces");
+    npk_notice(job, "%s is all zeros, as in a damaged download (%zu in all)", first->store->name,
+               count);
+    return NPK_OK;
+}

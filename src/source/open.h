@@ -24,4 +24,8 @@ npk_status npk_source_open(npk_job *job, const char *path, npk_open_options opti
 /* Refuses a source that ends in zeros, as an unfinished download does. Reads a little data. */
 npk_status npk_model_check_tail(const npk_model *model, npk_error *err);
 
+/* Refuses a matrix that is all zeros, as a download in several streams can leave one. Under
+ * `allow_incomplete` that is a notice. */
+npk_status npk_model_check_holes(npk_job *job, const npk_model *model, npk_error *err);
+
 #endif

@@ -23,9 +23,11 @@ typedef struct npk_encoding {
     npk_chunk_id other_q4_1; /* the order of any Q4_1 chunks that other converters mix in */
     npk_table_form embedding;
     npk_gates_form gates_form;
-    bool ternary;     /* ternary matrices are t2, and the kinds above serve the rest */
-    bool keeps_draft; /* the multi-token-prediction block */
+    bool ternary;      /* ternary matrices are t2, and the kinds above serve the rest */
+    bool doubles_head; /* beside a folded t2 head there is an unfolded one, unless it is tied */
+    bool keeps_draft;  /* the multi-token-prediction block */
     bool read_only;
+    const char *caveat; /* a notice for those who write it; or NULL */
 } npk_encoding;
 
 /* For the targets' tables. */

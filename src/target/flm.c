@@ -1,6 +1,8 @@
 /* FastFlowLM. */
+#include "base/checked.h"
 #include "target/flm_bases.h"
 #include "target/target.h"
+#include <string.h>
 
 #define Q4_K_KINDS NPK_Q4_K_KINDS, .other_q4_1 = NPK_CHUNK_Q4_1_COL
 
@@ -34,10 +36,13 @@ static const npk_encoding encodings[] = {
     {"q8h", &npk_flm, "qwen35", 3, NPK_KINDS(Q4_1, Q4_1, Q8H, Q8H, Q8H),
      .gates_form = NPK_GATES_CHUNKS_AND_PLAIN, .read_only = true},
 
-    {"q4_1",      &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT)},
+    {"q4_1", &npk_flm, "gemma4", 2, NPK_ALL(Q4_1, Q8_SPLIT),
+     .caveat = "FastFlowLM's newer Gemma 4 engine seems to read int8 tables only: q4_1-int8"},
+    {"q4_1", &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT)},
     {"q4_1-int8", &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT), .embedding = NPK_TABLE_INT8},
     {"q4_0s",     &npk_flm, NULL, 2, NPK_ALL(Q4_0S, Q8_SPLIT)},
-    {"q4_0",      &npk_flm, NULL, 2, NPK_ALL(Q4_0, Q8_COL)},
+    {"q4_0",      &npk_flm, NULL, 2, NPK_ALL(Q4_0, Q8_COL),
+     .caveat = "no current FastFlowLM engine reads q4_0; Qwen3's takes q4_1"},
     {"mxfp4",     &npk_flm, NULL, 4, NPK_KINDS(Q4_1H, MXFP4, Q4_1H, Q4_1H, Q8_SPLIT)},
     {0},
 };
@@ -52,19 +57,59 @@ static const char *prefer(const npk_model *model)
     return match.matches ? match.base->encoding : NULL;
 }
 
+static bool follows_pattern(const npk_model *model)
+{
+    int64_t period = npk_json_get_int(model->config, "sliding_window_pattern", 0);
+    for (uint32_t layer = 0; period > 0 && model->arch.lists_layers && layer < model->dims.layers;
+         layer++)
+        if ((model->dims.layer_kinds[layer] == NPK_LAYER_SLIDING) != ((layer + 1) % period != 0))
+            return false;
+    return true;
+}
+
 static void configure(npk_job *job, const npk_model *model, const npk_encoding *encoding,
                       npk_json *config)
 {
-    (void)job;
+
     npk_flm_match match = npk_flm_find_base(model->family->name, &model->dims);
     npk_flm_put_keys(config, &match, encoding->name);
+    if (match.matches)
+        npk_flm_notice_rope(job, model, match.base);
+    if (match.matches && match.base->encoding && !job->options.like && !model->container)
+        npk_notice(job,
+                   "config.json lacks keys that belong to the kernels of %s, so do not copy the "
+                   "directory into FastFlowLM: use 'npu-pack install', or import with --like",
+                   match.base->tag);
+    if (!follows_pattern(model))
+        npk_notice(job,
+                   "layer_types has no period, but FastFlowLM goes by sliding_window_pattern, so "
+                   "it will give other layers a window than the source does");
 }
 
-static void check(npk_job *job, const npk_model *model)
+static bool is_version(const char *text)
 {
-    if (!npk_json_get(model->config, "flm_version"))
+    return *text >= '0' && *text <= '9' && !text[strspn(text, "0123456789.")] &&
+           strchr(text, '.') != strrchr(text, '.');
+}
+
+/* FastFlowLM has no defaults: it takes 0 for a key that is missing. */
+static void check(npk_job *job, const npk_model *model, npk_notes *faults)
+{
+    const npk_json *config = model->config;
+    bool gemma3 = npk_equal(model->family->name, "gemma3");
+    const char *const needed[] = {
+        "num_key_value_heads", "head_dim", gemma3 ? "sliding_window" : NULL,
+        gemma3 ? "sliding_window_pattern" : NULL,
+        model->dims.value_heads && model->dims.experts ? "num_experts_per_tok" : NULL};
+    for (size_t i = 0; i < NPK_COUNT(needed); i++)
+        if (needed[i] && npk_json_get_int(config, needed[i], 0) < 1)
+            npk_notes_add(faults, "config.json",
+                          "%s is missing, and FastFlowLM would take 0 for it", needed[i]);
+    if (!npk_json_get(config, "flm_version"))
         npk_notice(job, "config.json has no flm_version, so FastFlowLM would take the model for "
                         "outdated and delete its weights; 'npu-pack install' sets it");
+    else if (!is_version(npk_json_get_string(config, "flm_version", "")))
+        npk_notes_add(faults, "config.json", "flm_version is not a version such as 0.9.22");
 }
 
 const npk_target npk_flm = {

@@ -4,9 +4,10 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "model/rope_tensors.h"
 #include "target/target.h"
 
-/* Where a release's own minimum is unknown, the newest release that we know of stands in. */
+/* For a model without a base: the newest release that we know of. */
 #define NEWEST_VERSION "1.0.11"
 
 enum { FFN_FIELD = 1 };
@@ -39,8 +40,6 @@ static const npk_flm_base bases[] = {
     {"qwen3:4b", "qwen3", "q4_1", "0.9.22",           {2560,  9728, 36, 32, 8, 128, 151936},
      {9216, 34816, 45056, 54272, 25600}},
     {"qwen3:8b", "qwen3", "q4_1", "0.9.22",           {4096, 12288, 36, 32, 8, 128, 151936}, {0}},
-    {"hy-mt2-flash:1.8b", "qwen3", "q4_0", NEWEST_VERSION,
-                                                      {2048,  6144, 32, 16, 4, 128, 120818}, {0}},
     {"qwen3.5:0.8b", "qwen35", "q4_k", "1.0.3",       {1024,  3584, 24,  8, 2, 256, 248320, 0, 16},
      {53248, 53536}},
     {"qwen3.5:2b", "qwen35", "q4_k", "1.0.3",         {2048,  6144, 24,  8, 2, 256, 248320, 0, 16},
@@ -49,13 +48,13 @@ static const npk_flm_base bases[] = {
      {0}},
     {"qwen3.5:9b", "qwen35", "q4_k", "1.0.3",         {4096, 12288, 32, 16, 4, 256, 248320, 0, 32},
      {0}},
-    {"qwen3.8-mtp:27b", "qwen35", "q4_k-mtp", NEWEST_VERSION,
+    {"qwen3.8-mtp:27b", "qwen35", "q4_k-mtp", "1.0.7",
                                                       {5120, 17408, 64, 24, 4, 256, 248320, 0, 48},
      {0}},
     {"qwen3.6-moe:35b-a3b", "qwen35moe", "q4_k", "1.0.3",
                                                     {2048, 512, 40, 16, 2, 256, 248320, 256, 32},
      {9216, 36864, 45056, 53760, 25088}},
-    {"minicpm-v-4.7-moe:35b-a3b", "qwen35moe", "q4_k", NEWEST_VERSION,
+    {"minicpm-v-4.7-moe:35b-a3b", "qwen35moe", "q4_k", "1.0.12",
                                                     {2048, 512, 40, 16, 2, 256, 248144, 256, 32},
      {0}},
     {"phi4-mini-it:4b", "phi4", "q4_1", "0.9.25",     {3072,  8192, 32, 24, 8, 128, 200064}, {0}},
@@ -71,6 +70,25 @@ static const npk_flm_base bases[] = {
     {"lfm2:2.6b", "lfm2", "q4_0s", "0.9.24",          {2048, 10752, 30, 32, 8,  64,  65536}, {0}},
     {"gpt-oss:20b", "gpt-oss", "mxfp4", "0.9.20",     {2880,  2880, 24, 64, 8,  64, 201088, 32},
      {20480, 14336, 35328, 20480, 35328}},
+};
+
+/* RoPE is built into each engine. The first row that matches a base's tag counts. */
+#define LLAMA3(times) NPK_ROPE_LLAMA3, .theta = 5e5, .factor = (times), .original_context = 8192, \
+                      .low_turns = 1, .high_turns = 4
+static const struct {
+    const char *tags;
+    npk_rope rope;
+    uint32_t pairs;
+    double local_theta;
+} built_in_ropes[] = {
+    {"llama3.2:1b",        {LLAMA3(32)},                                  32,  0},
+    {"llama3*",            {LLAMA3(8)},                                   64,  0},
+    {"nanbeige*",          {.theta = 7e7},                                64,  0},
+    {"qwen2.5* qwen3:*",   {.theta = 1e6},                                64,  0},
+    {"qwen3.5* qwen3.6*",  {.theta = 1e7},                                32,  0},
+    {"phi4*",              {.theta = 1e4},                                48,  0},
+    {"gemma3:4b",          {NPK_ROPE_LINEAR, .theta = 1e6, .factor = 8},  128, 1e4},
+    {"lfm2*",              {.theta = 1e6},                                32,  0},
 };
 /* clang-format on */
 
@@ -112,7 +130,7 @@ npk_flm_match npk_flm_find_base(const char *family, const npk_dims *dims)
 const npk_family *npk_flm_family_by_shape(const npk_family *family, const npk_dims *dims)
 {
     for (const npk_family *const *other = npk_families; *other; other++)
-        if (npk_equal((*other)->gguf.architecture, family->gguf.architecture) &&
+        if (npk_families_are_alike(*other, family) &&
             npk_flm_find_base((*other)->name, dims).matches)
             return *other;
     return family;
@@ -177,4 +195,52 @@ void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *
         if (match->base->addresses[i] && !npk_json_get(config, address_names[i]))
             npk_json_put_int(config, address_names[i], match->base->addresses[i]);
     npk_json_put_string(config, "flm_version", version_for(match->base, encoding));
+}
+
+static bool is_near(double a, double b)
+{
+    return fabs(a - b) <= fabs(b) / 100;
+}
+
+/* Short texts are what counts: Phi's engine was measured on those alone. */
+static bool scales_alike(const npk_model *model, const npk_rope *built_in, uint32_t pairs)
+{
+    bool alike = true;
+    if (npk_model_find(model, NPK_ROPE_DIVISORS))
+        return npk_rope_matches_tensors(built_in, model, &alike, NULL) == NPK_OK && alike;
+    for (uint32_t i = 0; i < pairs; i++)
+        alike &= is_near(npk_rope_divisor(&model->arch.rope, i, pairs, false),
+                         npk_rope_divisor(built_in, i, pairs, false));
+    return alike;
+}
+
+void npk_flm_notice_rope(npk_job *job, const npk_model *model, const npk_flm_base *base)
+{
+    size_t row = 0;
+    while (row < NPK_COUNT(built_in_ropes) && !npk_matches_any(base->tag, built_in_ropes[row].tags))
+        row++;
+    if (row == NPK_COUNT(built_in_ropes))
+        return;
+    const npk_rope *ours = &model->arch.rope, *theirs = &built_in_ropes[row].rope;
+    uint32_t pairs = npk_rope_pairs(ours, model->dims.head_dim);
+    double local = built_in_ropes[row].local_theta;
+    npk_text how = {0};
+    if (!is_near(ours->theta, theirs->theta))
+        npk_text_printf(&how, "rope_theta is %.0f here, and %.0f there", ours->theta,
+                        theirs->theta);
+    else if (local != 0 && !is_near(model->arch.local_theta, local))
+        npk_text_printf(&how, "rope_local_base_freq is %.0f here, and %.0f there",
+                        model->arch.local_theta, local);
+    else if (pairs != built_in_ropes[row].pairs)
+        npk_text_printf(&how, "%u values of a head turn here, and %u there", 2 * pairs,
+                        2 * built_in_ropes[row].pairs);
+    else if (!scales_alike(model, theirs, pairs))
+        npk_text_printf(&how, "the rope_scaling differs; the engine's factor is %g",
+                        fmax(theirs->factor, 1));
+    if (how.length)
+        npk_notice(job,
+                   "FastFlowLM ignores the config's RoPE, and uses the one built into its engine "
+                   "for %s: %s. Answers may suffer, most on long prompts",
+                   base->tag, how.data);
+    npk_text_free(&how);
 }

@@ -3,7 +3,7 @@
 #ifndef NPK_TARGET_FLM_BASES_H
 #define NPK_TARGET_FLM_BASES_H
 
-#include "model/family.h"
+#include "model/model.h"
 
 enum { NPK_FLM_FIELDS = 10, NPK_FLM_ADDRESSES = 5 };
 
@@ -40,5 +40,8 @@ npk_json *npk_flm_match_json(const npk_flm_match *match);
 
 /* Sets flm_version, and on a match the addr_* keys that are known and not set already. */
 void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *encoding);
+
+/* Warns if the RoPE that is built into the base's engine is not the model's. */
+void npk_flm_notice_rope(npk_job *job, const npk_model *model, const npk_flm_base *base);
 
 #endif

@@ -1,6 +1,9 @@
 /* The 1bit engine. */
 #include "codec/t2.h"
+#include "model/rope_tensors.h"
 #include "target/target.h"
+#include <math.h>
+#include <stdlib.h>
 
 /* clang-format off */
 static const npk_support families[] = {
@@ -15,6 +18,7 @@ static const npk_support families[] = {
     {"gemma3", {"q4_1", "q4_1f"}, false},
     {"gemma4", {"q4_1"}, false},
     {"lfm2", {"q4_1"}, false},
+    {"gpt-oss", {"mxfp4"}, false},
     {0},
 };
 
@@ -23,8 +27,12 @@ static const npk_encoding encodings[] = {
     {"q4_k",  &npk_onebit, "qwen35moe", 3, NPK_Q4_K_KINDS, .gates_form = NPK_GATES_TRANSPOSED},
     {"q4_k",  &npk_onebit, NULL, 3, NPK_Q4_K_KINDS, .gates_form = NPK_GATES_CHUNKS_AND_PLAIN},
     {"q4_1",  &npk_onebit, NULL, 3, NPK_ALL(Q4_1, Q8_COL), .gates_form = NPK_GATES_CHUNKS_AND_PLAIN},
-    {"q4_1f", &npk_onebit, NULL, 2, NPK_ALL(Q4_1F, Q8_COL), .gates_form = NPK_GATES_CHUNKS_AND_PLAIN},
-    {"t2",    &npk_onebit, NULL, 3, NPK_ALL(Q4_1F, Q8_COL), .ternary = true},
+    {"q4_1f", &npk_onebit, NULL, 2, NPK_ALL(Q4_1F, Q8_COL),
+     .gates_form = NPK_GATES_CHUNKS_AND_PLAIN,
+     .caveat = "the 1bit engine rounds the f32 scales of q4_1f to bf16 for the NPU, and keeps that "
+               "second container under ~/.cache/1bit/q4nx; --encoding q4_1 spares it the copy"},
+    {"t2",    &npk_onebit, NULL, 3, NPK_ALL(Q4_1, Q8_COL), .ternary = true, .doubles_head = true},
+    {"mxfp4", &npk_onebit, NULL, 4, NPK_KINDS(Q4_1H, MXFP4, Q4_1H, Q4_1H, Q8_SPLIT)},
     {0},
 };
 /* clang-format on */
@@ -59,17 +67,51 @@ static bool claims(const npk_model *model)
     return prefer(model) != NULL;
 }
 
+/* The engine guesses from this one tensor whether Qwen3.5's norms still lack their 1. */
+static bool norms_look_offset(const npk_model *model, npk_cpu cpu)
+{
+    const npk_tensor *norm = npk_model_find_in_layer(model, 0, "input_layernorm.weight");
+    npk_reader reader = {.cpu = cpu};
+    float *gains = norm ? malloc(norm->cols * sizeof *gains) : NULL;
+    bool read = gains && npk_tensor_floats(norm, &reader, 0, 1, gains, NULL) == NPK_OK;
+    double sum = 0, least = 0;
+    for (uint32_t i = 0; read && i < norm->cols; i++) {
+        sum += gains[i];
+        least = fmin(least, gains[i]);
+    }
+    free(gains);
+    npk_reader_free(&reader);
+    return read && (least < 0 || sum < 0.5 * norm->cols);
+}
+
 static void configure(npk_job *job, const npk_model *model, const npk_encoding *encoding,
                       npk_json *config)
 {
     (void)encoding, (void)config;
-    if (model->arch.rope.type == NPK_ROPE_YARN)
+    if (model->dims.value_heads && norms_look_offset(model, job->cpu))
         npk_notice(job,
-                   "the model declares YaRN RoPE scaling, which config.json carries and the "
-                   "1bit engine refuses; without rope_scaling it runs at its original context");
-    if (model->family->scales_embedding)
-        npk_notice(job, "the embedding is stored scaled and the norms as 1 + w; whether the 1bit "
-                        "engine applies both a second time is unconfirmed");
+                   "the first norm has a negative gain or a mean below 0.5, so the 1bit engine "
+                   "will add 1 to every norm a second time, and answer wrongly");
+}
+
+static void check(npk_job *job, const npk_model *model, npk_notes *faults)
+{
+    (void)job;
+    const npk_tensor *head = npk_model_find(model, NPK_HEAD);
+    if (head && !model->tied && npk_tensor_is_ternary(head) &&
+        npk_equal(head->store->name, NPK_HEAD))
+        npk_notes_add(faults, NPK_HEAD,
+                      "is t2, which the 1bit engine cannot decode when it starts; "
+                      "import the model again");
+
+    npk_json *implied = npk_json_object();
+    bool stated;
+    if (npk_rope_state(model, implied, &stated, NULL) == NPK_OK &&
+        npk_json_next(implied, &(npk_json_member){0}))
+        npk_notes_add(faults, "config.json",
+                      "does not state the rope_scaling that the container's "
+                      "tensors have, and the 1bit engine goes by the config alone");
+    npk_json_free(implied);
 }
 
 const npk_target npk_onebit = {
@@ -84,4 +126,5 @@ const npk_target npk_onebit = {
     .claims = claims,
     .prefer = prefer,
     .configure = configure,
+    .check = check,
 };

@@ -32,8 +32,8 @@ typedef struct npk_target {
     /* Adds the runtime's own keys to the config of an import, and says what it will not do. */
     void (*configure)(npk_job *job, const npk_model *model, const npk_encoding *encoding,
                       npk_json *config);
-    /* Says what the runtime will make of a directory's config. */
-    void (*check)(npk_job *job, const npk_model *model);
+    /* Adds a fault for each thing in a directory that the runtime would refuse or misread. */
+    void (*check)(npk_job *job, const npk_model *model, npk_notes *faults);
 } npk_target;
 
 extern const npk_target npk_flm, npk_onebit;

@@ -98,30 +98,6 @@ static npk_status read_vocab(npk_bpe *bpe, npk_json_span vocab, npk_arena *arena
     return NPK_OK;
 }
 
-/* Reads "a b" or ["a", "b"] into `joined` as "ab", with `cut` the length of a. */
-static npk_status read_pair(npk_json_scanner *scanner, npk_text *joined, npk_text *part,
-                            size_t *cut, npk_error *err)
-{
-    if (npk_json_peek(scanner) == '"') {
-        NPK_TRY(npk_json_scan_string(scanner, joined, err));
-        char *space = memchr(joined->data, ' ', joined->length);
-        if (!space)
-            return npk_json_expected(scanner, "two tokens with a space between them", err);
-        *cut = (size_t)(space - joined->data);
-        memmove(space, space + 1, joined->length-- - *cut);
-        return NPK_OK;
-    }
-    bool more;
-    NPK_TRY(npk_json_step(scanner, '[', true, NULL, &more, err));
-    NPK_TRY(npk_json_scan_string(scanner, joined, err));
-    NPK_TRY(npk_json_step(scanner, '[', false, NULL, &more, err));
-    NPK_TRY(npk_json_scan_string(scanner, part, err));
-    NPK_TRY(npk_json_step(scanner, '[', false, NULL, &more, err));
-    *cut = joined->length;
-    npk_text_add(joined, part->data, part->length);
-    return more ? npk_json_expected(scanner, "a pair of tokens", err) : npk_text_check(joined, err);
-}
-
 static npk_status read_merges(npk_bpe *bpe, npk_json_span merges, npk_arena *arena,
                               npk_text *joined, npk_text *part, npk_error *err)
 {
@@ -133,7 +109,7 @@ static npk_status read_merges(npk_bpe *bpe, npk_json_span merges, npk_arena *are
         bool more;
         size_t cut = 0;
         NPK_TRY(npk_json_step(&merges.scanner, '[', rank == 0, NULL, &more, err));
-        NPK_TRY(read_pair(&merges.scanner, joined, part, &cut, err));
+        NPK_TRY(npk_tokenizer_outline_pair(&merges.scanner, joined, part, &cut, err));
         merge m = {find(bpe, joined->data, cut),
                    find(bpe, joined->data + cut, joined->length - cut),
                    find(bpe, joined->data, joined->length)};

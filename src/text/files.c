@@ -5,28 +5,31 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "format/foreign.h"
 #include "text/language.h"
 
-enum { JSON_BYTES_PER_STRING = 160 };
+enum { JSON_BYTES_PER_STRING = 160, MAX_TOLD = 8 };
 
-/* We compose the first COMPOSED of them. A folder's others are copied as they are. */
-enum { COMPOSED = 2 };
 const char *const npk_tokenizer_file_names[] = {
-    "tokenizer_config.json",
-    "chat_template.jinja",
+    NPK_SETTINGS_FILE,
+    NPK_TEMPLATE_FILE,
     "tokenizer.json",
     "special_tokens_map.json",
-    "added_tokens.json",
     "generation_config.json",
+    "added_tokens.json",
     "vocab.json",
     "merges.txt",
     "tokenizer.model",
     NULL,
 };
 
+/* From this one on they are copied, less any byte order mark. No runtime reads those. */
+enum { FIRST_COPIED = 5 };
+
 struct npk_tokenizer_files {
     npk_language language; /* its settings become the tokenizer_config.json that we write */
     uint64_t bytes;
+    bool skipped[NPK_COUNT(npk_tokenizer_file_names)];
 };
 
 static npk_json *stop_array(const npk_language *language)
@@ -39,19 +42,42 @@ static npk_json *stop_array(const npk_language *language)
 
 static void put_gguf_settings(const npk_language *language, const npk_gguf *gguf)
 {
-    const npk_gguf_vocab *vocab = &language->gguf_vocab;
+    const npk_vocab *vocab = &language->vocab;
     npk_json *settings = language->settings;
     npk_json_put_string(settings, "tokenizer_class", "PreTrainedTokenizerFast");
     npk_json_put_bool(settings, "clean_up_tokenization_spaces", false);
     npk_json_put_bool(settings, "add_bos_token", language->add_bos);
     npk_json_put_bool(settings, "add_eos_token", language->add_eos);
-    const char *unknown = npk_gguf_vocab_token(vocab, vocab->unknown);
+    const char *unknown = npk_vocab_text(vocab, vocab->unknown);
     const char *pad =
-        npk_gguf_vocab_token(vocab, npk_gguf_get_int(gguf, "tokenizer.ggml.padding_token_id", -1));
+        npk_vocab_text(vocab, npk_gguf_get_int(gguf, "tokenizer.ggml.padding_token_id", -1));
     if (unknown)
         npk_json_put_string(settings, "unk_token", unknown);
     if (pad)
         npk_json_put_string(settings, "pad_token", pad);
+}
+
+/* Their stops become ours where they name one that the model cannot make. */
+static void mend_side_files(npk_language *language, const npk_model *model, const char *eos)
+{
+    const npk_json *ids = npk_json_get(language->generation, "eos_token_id");
+    bool past = npk_json_as_int(ids, 0) >= model->dims.vocab;
+    for (size_t i = 0; i < npk_json_length(ids); i++)
+        past |= npk_json_as_int(npk_json_at(ids, i), 0) >= model->dims.vocab;
+    if (past)
+        npk_json_put(language->generation, "eos_token_id", stop_array(language));
+    const char *named = npk_named_token(npk_json_get(language->special_tokens, "eos_token"));
+    if (eos && named && !npk_language_stops_at(language, npk_vocab_find(&language->vocab, named)))
+        npk_json_put_string(language->special_tokens, "eos_token", eos);
+
+    /* The ids that tokenizer.json has are the ones that count. */
+    npk_json *listed = npk_json_get(language->settings, "added_tokens_decoder");
+    bool agree = true;
+    for (npk_json_member m = {0}; npk_json_next(listed, &m);)
+        agree &= npk_vocab_find(&language->vocab, npk_json_get_string(m.value, "content", "")) ==
+                 strtoll(m.key, NULL, 10);
+    if (!agree)
+        npk_json_remove(language->settings, "added_tokens_decoder");
 }
 
 /* FastFlowLM wants plain strings, the ids beside them, and the template as one string. */
@@ -66,32 +92,45 @@ static npk_status compose_settings(npk_language *language, const npk_model *mode
     if (model->gguf)
         put_gguf_settings(language, model->gguf);
     npk_json_put(settings, "eos_token_id", stop_array(language));
-    if (language->eos_token)
-        npk_json_put_string(settings, "eos_token", language->eos_token);
-    if (language->bos_token && language->bos >= 0) {
-        npk_json_put_string(settings, "bos_token", language->bos_token);
+    const char *bos = npk_vocab_text(&language->vocab, language->bos);
+    const char *eos =
+        npk_vocab_text(&language->vocab, language->stop_count ? language->stops[0] : -1);
+    if (eos)
+        npk_json_put_string(settings, "eos_token", eos);
+    if (bos) {
+        npk_json_put_string(settings, "bos_token", bos);
         npk_json_put_int(settings, "bos_token_id", language->bos);
     } else {
         npk_json_put_null(settings, "bos_token");
     }
+    npk_json_remove(settings, "chat_template");
     if (language->chat_template)
         npk_json_put_string(settings, "chat_template", language->chat_template);
+    mend_side_files(language, model, eos);
     return npk_json_is_whole(settings) ? NPK_OK : npk_no_memory(err);
 }
 
-static npk_status measure(const npk_language *language, uint64_t *bytes, npk_error *err)
+/* A file that is only copied is left out if its download failed. */
+static npk_status survey(npk_tokenizer_files *files, npk_job *job, npk_error *err)
 {
-    *bytes = (uint64_t)language->gguf_vocab.count * JSON_BYTES_PER_STRING +
-             (language->chat_template ? 3 * strlen(language->chat_template) : 0);
-    for (const char *const *name = npk_tokenizer_file_names; language->folder && *name; name++) {
+    const npk_language *language = &files->language;
+    files->bytes = (uint64_t)language->vocab.count * JSON_BYTES_PER_STRING +
+                   (language->chat_template ? 3 * strlen(language->chat_template) : 0);
+    for (size_t i = 0; language->folder && npk_tokenizer_file_names[i]; i++) {
         npk_path path;
         npk_file *file;
-        if (!npk_dir_has(language->folder, *name))
+        npk_error why;
+        NPK_TRY(npk_path_join(&path, language->folder, npk_tokenizer_file_names[i], err));
+        files->skipped[i] = npk_os_kind(path.text) == NPK_MISSING;
+        if (files->skipped[i])
             continue;
-        NPK_TRY(npk_path_join(&path, language->folder, *name, err));
         NPK_TRY(npk_file_open(path.text, &file, err));
-        *bytes += npk_file_size(file);
+        files->bytes += npk_file_size(file);
         npk_file_close(file);
+        files->skipped[i] =
+            npk_refuse_failed_download(path.text, "a tokenizer's file", &why) == NPK_ERR_INPUT;
+        if (files->skipped[i])
+            npk_notice(job, "%s; it is left out, since no runtime reads it", why.message);
     }
     return NPK_OK;
 }
@@ -105,9 +144,14 @@ static void notice_gaps(npk_job *job, const npk_language *language, const npk_mo
                    model->name, model->gguf ? "tokenizer" : "tokenizer.json");
         return;
     }
-    if (language->gguf_vocab.count > model->dims.vocab)
+    for (size_t i = 0; i < NPK_MIN(npk_notes_count(language->mended), MAX_TOLD); i++)
+        npk_notice(job, "in the source, %s: %s; the output is mended",
+                   npk_notes_at(language->mended, i)->subject,
+                   npk_notes_at(language->mended, i)->message);
+    npk_vocab_notice_repeats(&language->vocab, job);
+    if (language->vocab.count > model->dims.vocab)
         npk_notice(job, "the tokenizer has %zu tokens, but the embedding only %u rows",
-                   language->gguf_vocab.count, model->dims.vocab);
+                   language->vocab.count, model->dims.vocab);
     if (!language->stop_count)
         npk_notice(job, "the tokenizer names no stop token, so generation will not stop: set "
                         "eos_token and eos_token_id in tokenizer_config.json");
@@ -128,7 +172,7 @@ npk_status npk_tokenizer_files_plan(npk_job *job, const npk_model *model, npk_ar
     npk_error why;
     npk_status status = npk_language_read(language, job, model, arena, &why);
     if (status == NPK_OK)
-        status = measure(language, &planned->bytes, &why);
+        status = survey(planned, job, &why);
     if (status == NPK_OK) {
         notice_gaps(job, language, model);
         return language->has_vocabulary ? compose_settings(language, model, arena, err) : NPK_OK;
@@ -166,12 +210,12 @@ void npk_tokenizer_files_configure(const npk_tokenizer_files *files, npk_json *c
     }
 }
 
-static npk_status write_vocab(const npk_gguf_vocab *vocab, const char *path, npk_error *err)
+static npk_status write_vocab(const npk_vocab *vocab, const char *path, npk_error *err)
 {
     npk_file *file;
     npk_text text = {0};
     NPK_TRY(npk_file_create(path, &file, err));
-    npk_status status = npk_gguf_vocab_write(vocab, &text, file, err);
+    npk_status status = npk_vocab_write(vocab, &text, file, err);
     if (status == NPK_OK)
         status = npk_file_sync(file, err);
     npk_text_free(&text);
@@ -179,32 +223,70 @@ static npk_status write_vocab(const npk_gguf_vocab *vocab, const char *path, npk
     return status;
 }
 
+static npk_status save_json(const char *dir, const char *name, const npk_json *tree, npk_error *err)
+{
+    npk_path path;
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    return tree ? npk_json_save(path.text, tree, err) : NPK_OK;
+}
+
+static npk_status save_template(const char *dir, const char *name, const char *extension,
+                                const char *text, npk_error *err)
+{
+    npk_path path;
+    NPK_TRY(npk_path_printf(&path, err, "%s/%s%s", dir, name, extension));
+    return text ? npk_write_whole(path.text, text, strlen(text), err) : NPK_OK;
+}
+
+static npk_status write_templates(const npk_language *language, const char *dir, npk_error *err)
+{
+    npk_path folder;
+    NPK_TRY(save_template(dir, NPK_TEMPLATE_FILE, "", language->chat_template, err));
+    if (!npk_json_next(language->other_templates, &(npk_json_member){0}))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&folder, dir, NPK_TEMPLATE_FOLDER, err));
+    NPK_TRY(npk_os_make_dir(folder.text, err));
+    for (npk_json_member m = {0}; npk_json_next(language->other_templates, &m);)
+        NPK_TRY(
+            save_template(folder.text, m.key, ".jinja", npk_json_as_string(m.value, NULL), err));
+    return npk_os_sync_dir(folder.text, err);
+}
+
+static npk_status copy_file(const char *from_dir, const char *name, const char *dir, npk_error *err)
+{
+    npk_path from, to;
+    char *data;
+    size_t size;
+    NPK_TRY(npk_path_join(&from, from_dir, name, err));
+    NPK_TRY(npk_path_join(&to, dir, name, err));
+    NPK_TRY((npk_ends_with(name, ".model") ? npk_read_whole : npk_read_text)(
+        from.text, NPK_MAX_TOKENIZER_BYTES, &data, &size, err));
+    npk_status status = npk_write_whole(to.text, data, size, err);
+    free(data);
+    return status;
+}
+
 npk_status npk_tokenizer_files_write(const npk_tokenizer_files *files, const char *dir,
                                      npk_error *err)
 {
     const npk_language *language = &files->language;
-    npk_path from, to;
-    if (language->settings) {
-        NPK_TRY(npk_path_join(&to, dir, "tokenizer_config.json", err));
-        NPK_TRY(npk_json_save(to.text, language->settings, err));
-    }
-    if (language->chat_template) {
-        NPK_TRY(npk_path_join(&to, dir, "chat_template.jinja", err));
-        NPK_TRY(npk_write_whole(to.text, language->chat_template, strlen(language->chat_template),
-                                err));
-    }
-    if (language->gguf_vocab.count) {
-        NPK_TRY(npk_path_join(&to, dir, "tokenizer.json", err));
-        NPK_TRY(write_vocab(&language->gguf_vocab, to.text, err));
-    }
-    for (size_t i = COMPOSED; language->folder && npk_tokenizer_file_names[i]; i++) {
-        if (!npk_dir_has(language->folder, npk_tokenizer_file_names[i]))
-            continue;
-        NPK_TRY(npk_path_join(&from, language->folder, npk_tokenizer_file_names[i], err));
-        NPK_TRY(npk_path_join(&to, dir, npk_tokenizer_file_names[i], err));
-        NPK_TRY(npk_copy_file(from.text, to.text, err));
-    }
+    npk_path path;
+    NPK_TRY(save_json(dir, NPK_SETTINGS_FILE, language->settings, err));
+    NPK_TRY(save_json(dir, "special_tokens_map.json", language->special_tokens, err));
+    NPK_TRY(save_json(dir, "generation_config.json", language->generation, err));
+    NPK_TRY(write_templates(language, dir, err));
+    NPK_TRY(npk_path_join(&path, dir, "tokenizer.json", err));
+    if (language->has_vocabulary)
+        NPK_TRY(write_vocab(&language->vocab, path.text, err));
+    for (size_t i = FIRST_COPIED; language->folder && npk_tokenizer_file_names[i]; i++)
+        if (!files->skipped[i])
+            NPK_TRY(copy_file(language->folder, npk_tokenizer_file_names[i], dir, err));
     return NPK_OK;
+}
+
+const npk_language *npk_tokenizer_files_language(const npk_tokenizer_files *files)
+{
+    return &files->language;
 }
 
 npk_json *npk_tokenizer_files_json(const char *dir)

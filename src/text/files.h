@@ -3,7 +3,7 @@
 #ifndef NPK_TEXT_FILES_H
 #define NPK_TEXT_FILES_H
 
-#include "model/model.h"
+#include "text/language.h"
 
 typedef struct npk_tokenizer_files npk_tokenizer_files;
 
@@ -24,6 +24,9 @@ void npk_tokenizer_files_configure(const npk_tokenizer_files *files, npk_json *c
 /* Makes new, flushed files in `dir`. */
 npk_status npk_tokenizer_files_write(const npk_tokenizer_files *files, const char *dir,
                                      npk_error *err);
+
+/* Its `settings` are the tokenizer_config.json that is written. */
+const npk_language *npk_tokenizer_files_language(const npk_tokenizer_files *files);
 
 /* Which of the usual files `dir` has, for `info`: {"present", "missing", "servable"}. */
 npk_json *npk_tokenizer_files_json(const char *dir);

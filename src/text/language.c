@@ -1,257 +1,261 @@
 #include "text/language.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+#include <string.h>
 
 #include "base/checked.h"
-#include "base/files.h"
-#include "text/outline.h"
+#include "format/foreign.h"
+#include "model/family.h"
 
-enum { MAX_TEMPLATE_BYTES = 4 << 20 };
-
-/* Added tokens with which some family ends a turn or a text. Files often name only one of them. */
+/* Tokens with which some family ends a turn or a text. Files often name only one of them. */
 static const char *const turn_ends[] = {
     "<|im_end|>", "<|eot_id|>",       "<|eom_id|>",      "<end_of_turn>",
     "<turn|>",    "<|tool_response>", "<|end|>",         "<|return|>",
     "<|call|>",   "<|endoftext|>",    "<|end_of_text|>", "<eos>",
 };
 
-/* What reading works from. `scratch` goes when it is done. */
 typedef struct {
     npk_language *language;
+    npk_vocab *vocab;
     const npk_model *model;
-    npk_arena *arena, scratch;
-    npk_tokenizer_outline outline; /* of a folder's tokenizer.json */
-    npk_text token;
 } reading;
 
-static void add_stop(reading *r, int64_t id)
+/* The length of the marker, such as <|im_end|> or [INST], that `text` starts with; or 0. */
+static size_t marker_length(const char *text)
 {
-    npk_language *language = r->language;
-    if (id >= 0 && id < r->model->dims.vocab && language->stop_count < NPK_MAX_STOPS &&
-        !npk_language_stops_at(language, id))
-        language->stops[language->stop_count++] = id;
+    enum { LONGEST = 64 };
+    bool has_letter = false;
+    for (size_t at = 1;
+         (*text == '<' || *text == '[') && at < LONGEST && text[at] && !strchr("<[ \n", text[at]);
+         at++) {
+        if (text[at] == (*text == '<' ? '>' : ']'))
+            return has_letter ? at + 1 : 0;
+        has_letter |= (text[at] | 0x20) >= 'a' && (text[at] | 0x20) <= 'z';
+    }
+    return 0;
 }
 
-static void add_stops_of(reading *r, const npk_json *config)
+static void make_one_token(const reading *r, int64_t id)
 {
-    const npk_json *ids = npk_json_get(config, "eos_token_id");
-    add_stop(r, npk_json_as_int(ids, -1));
+    npk_vocab *vocab = r->vocab;
+    if (npk_vocab_make_special(vocab, id) && vocab->json)
+        npk_notes_add(r->language->mended, vocab->file,
+                      "%s is no added token, so a prompt would spell it in pieces",
+                      npk_quoted(vocab->tokens[id].text).text);
+}
+
+/* `file` is what names it. */
+static void add_stop(const reading *r, int64_t id, const char *file)
+{
+    npk_language *language = r->language;
+    const char *text = npk_vocab_text(r->vocab, id);
+    if (id < 0 || language->stop_count == NPK_MAX_STOPS || npk_language_stops_at(language, id))
+        return;
+    if (id >= r->model->dims.vocab) {
+        if (language->mended)
+            npk_notes_add(language->mended, file,
+                          "the stop token %s has the id %" PRId64 ", past the embedding's %" PRIu32
+                          " rows, so the model cannot make it",
+                          text ? npk_quoted(text).text : "without a text", id,
+                          r->model->dims.vocab);
+        return;
+    }
+    language->stops[language->stop_count++] = id;
+    if (text && *text == '<' && marker_length(text) == strlen(text))
+        make_one_token(r, id);
+}
+
+static void add_stops_of(const reading *r, const npk_json *holder, const char *file)
+{
+    const npk_json *ids = npk_json_get(holder, "eos_token_id");
+    add_stop(r, npk_json_as_int(ids, -1), file);
     for (size_t i = 0; i < npk_json_length(ids); i++)
-        add_stop(r, npk_json_as_int(npk_json_at(ids, i), -1));
+        add_stop(r, npk_json_as_int(npk_json_at(ids, i), -1), file);
 }
 
-static npk_status add_turn_ends(reading *r, npk_error *err)
+static bool has_flag(const npk_vocab *vocab, int64_t id, uint32_t flag)
 {
-    const npk_gguf_vocab *vocab = &r->language->gguf_vocab;
-    const npk_json *added = npk_json_get(r->outline.settings, "added_tokens");
-    int64_t ids[NPK_COUNT(turn_ends)];
-    npk_index found = {0};
-    for (size_t i = 0; i < NPK_COUNT(turn_ends); i++) {
-        ids[i] = -1;
-        NPK_TRY(npk_index_put(&found, &r->scratch, turn_ends[i], &ids[i], err));
-    }
-    for (size_t id = 0; id < vocab->count; id++) {
-        int64_t *slot = npk_gguf_vocab_is_added(vocab, id)
-                            ? npk_index_get(&found, vocab->tokens[id].text)
-                            : NULL;
-        if (slot)
-            *slot = (int64_t)id;
-    }
-    for (size_t i = 0; i < npk_json_length(added); i++) {
-        const npk_json *token = npk_json_at(added, i);
-        int64_t *slot = npk_index_get(&found, npk_json_get_string(token, "content", ""));
-        if (slot)
-            *slot = npk_json_get_int(token, "id", -1);
-    }
+    return id >= 0 && vocab->tokens[id].flags & flag;
+}
+
+static void add_turn_ends(const reading *r)
+{
+    const npk_vocab *vocab = r->vocab;
+    const char *template = r->language->chat_template;
     /* In gpt-oss, which has <|return|>, <|end|> closes one message of several in a turn. */
-    bool harmony = *(int64_t *)npk_index_get(&found, "<|return|>") >= 0;
-    for (size_t i = 0; i < NPK_COUNT(turn_ends); i++)
-        if (!harmony || !npk_equal(turn_ends[i], "<|end|>"))
-            add_stop(r, ids[i]);
-    return NPK_OK;
-}
-
-/* Finds a folder's token by its text, or else by its id, and fills in the other. If there is no
- * such token, *text ends up NULL or *id -1. */
-static npk_status complete_token(reading *r, const char **text, int64_t *id, npk_error *err)
-{
-    const npk_json *added = npk_json_get(r->outline.settings, "added_tokens");
-    for (size_t i = 0; i < npk_json_length(added); i++) {
-        const char *content = npk_json_get_string(npk_json_at(added, i), "content", NULL);
-        int64_t number = npk_json_get_int(npk_json_at(added, i), "id", -1);
-        if (*text ? npk_equal(*text, content) : *id == number) {
-            *text = content;
-            *id = number;
-            return NPK_OK;
-        }
+    bool harmony = npk_vocab_find(vocab, "<|return|>") >= 0;
+    for (size_t i = 0; i < NPK_COUNT(turn_ends); i++) {
+        int64_t id = npk_vocab_find(vocab, turn_ends[i]);
+        bool meant = r->model->gguf || has_flag(vocab, id, NPK_TOKEN_ADDED) ||
+                     (template && strstr(template, turn_ends[i]));
+        if (meant && id < r->model->dims.vocab && !(harmony && npk_equal(turn_ends[i], "<|end|>")))
+            add_stop(r, id, vocab->file);
     }
-    npk_json_scanner vocab = r->outline.vocab.scanner;
-    size_t count = npk_json_peek(&vocab) == '{' && (*text || *id >= 0) ? r->outline.vocab.count : 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t number;
-        NPK_TRY(npk_tokenizer_outline_token(&vocab, i, &r->token, &number, err));
-        if (*text ? npk_equal(*text, npk_text_get(&r->token)) : *id == number) {
-            *id = number;
-            *text = npk_arena_copy(&r->scratch, npk_text_get(&r->token), r->token.length);
-            return *text ? NPK_OK : npk_no_memory(err);
-        }
+    /* Qwen and Gemma have this one too, as a piece of HTML. */
+    int64_t end = npk_vocab_find(vocab, "</s>");
+    if (has_flag(vocab, end, NPK_TOKEN_SPECIAL) && end < r->model->dims.vocab)
+        add_stop(r, end, vocab->file);
+}
+
+/* Converters have typed turn markers as plain tokens in GGUFs. */
+static void look_at_template_markers(const reading *r, npk_job *job)
+{
+    bool told = false;
+    for (const char *at = r->language->chat_template; at && *at; at++) {
+        npk_name marker = {""};
+        strncat(marker.text, at, marker_length(at));
+        int64_t id = *marker.text ? npk_vocab_find(r->vocab, marker.text) : -1;
+        if (r->model->gguf && *at == '<')
+            make_one_token(r, id);
+        if (id >= r->model->dims.vocab && !told)
+            npk_notice(job,
+                       "the chat template uses %s, whose id %" PRId64
+                       " is past the embedding's %" PRIu32 " rows, so the model cannot read it",
+                       npk_quoted(marker.text).text, id, r->model->dims.vocab);
+        told |= id >= r->model->dims.vocab;
     }
-    *id = -1;
-    return NPK_OK;
 }
 
-static npk_status read_outline(reading *r, npk_error *err)
-{
-    npk_path *path = npk_arena_alloc(&r->scratch, 1, sizeof *path); /* the outline borrows it */
-    if (!path)
-        return npk_no_memory(err);
-    char *text;
-    size_t size;
-    NPK_TRY(npk_path_join(path, r->language->folder, "tokenizer.json", err));
-    NPK_TRY(npk_read_whole(path->text, NPK_MAX_TOKENIZER_BYTES, &text, &size, err));
-    NPK_TRY(npk_arena_own(&r->scratch, free, text, err));
-    return npk_tokenizer_outline_read(&r->outline, text, size, path->text, &r->scratch, err);
-}
-
-/* A template is a string, or one of a list of {name, template}. */
-static const char *template_in(const npk_json *config)
-{
-    const npk_json *value = npk_json_get(config, "chat_template");
-    for (size_t i = 0; i < npk_json_length(value); i++)
-        if (npk_equal(npk_json_get_string(npk_json_at(value, i), "name", NULL), "default"))
-            return npk_json_get_string(npk_json_at(value, i), "template", NULL);
-    return npk_json_as_string(value, NULL);
-}
-
-static npk_status find_template(reading *r, npk_error *err)
-{
-    npk_language *language = r->language;
-    if (npk_dir_has(language->folder, "chat_template.jinja")) {
-        npk_path path;
-        char *text;
-        size_t size;
-        NPK_TRY(npk_path_join(&path, language->folder, "chat_template.jinja", err));
-        NPK_TRY(npk_read_text(path.text, MAX_TEMPLATE_BYTES, &text, &size, err));
-        NPK_TRY(npk_arena_own(r->arena, free, text, err));
-        language->chat_template = text;
-        return NPK_OK;
-    }
-    npk_json *holder = language->settings;
-    if (!template_in(holder))
-        NPK_TRY(
-            npk_json_load_in(language->folder, "chat_template.json", &r->scratch, &holder, err));
-    const char *found = template_in(holder);
-    language->chat_template = found ? npk_arena_printf(r->arena, "%s", found) : NULL;
-    return found && !language->chat_template ? npk_no_memory(err) : NPK_OK;
-}
-
-/* A special token is a string or {content}. The settings have the say, even if that is null. */
-static const char *special_token(const npk_json *settings, const npk_json *map, const char *key)
-{
-    const npk_json *value = npk_json_get(map, key);
-    for (npk_json_member m = {0}; npk_json_next(settings, &m);)
-        if (npk_equal(m.key, key))
-            value = m.value;
-    return npk_json_as_string(value, npk_json_get_string(value, "content", NULL));
-}
-
-static npk_status read_gguf(reading *r, npk_job *job, npk_error *err)
+static npk_status read_gguf(const reading *r, npk_job *job, npk_error *err)
 {
     npk_language *language = r->language;
     const npk_gguf *gguf = r->model->gguf;
-    const npk_gguf_vocab *vocab = &language->gguf_vocab;
-    NPK_TRY(npk_gguf_vocab_read(&language->gguf_vocab, gguf, job, err));
+    npk_vocab *vocab = r->vocab;
+    NPK_TRY(npk_vocab_read_gguf(vocab, gguf, r->model->family, job, err));
+    language->has_vocabulary = vocab->count > 0;
     if (!vocab->count)
         return NPK_OK;
 
-    add_stop(r, vocab->eos);
-    add_stop(r, npk_gguf_get_int(gguf, "tokenizer.ggml.eot_token_id", -1));
-    add_stop(r, npk_gguf_get_int(gguf, "tokenizer.ggml.eom_token_id", -1));
-    NPK_TRY(add_turn_ends(r, err));
-    language->has_vocabulary = true;
+    NPK_TRY(npk_templates_read(language, r->model, vocab->arena, err));
+    add_stop(r, vocab->eos, vocab->file);
+    add_stop(r, npk_gguf_get_int(gguf, "tokenizer.ggml.eot_token_id", -1), vocab->file);
+    add_stop(r, npk_gguf_get_int(gguf, "tokenizer.ggml.eom_token_id", -1), vocab->file);
+    int64_t id; /* Ollama lists them all */
+    for (size_t i = 0; npk_gguf_int_at(npk_gguf_find(gguf, "tokenizer.ggml.eos_token_ids"), i, &id);
+         i++)
+        add_stop(r, id, vocab->file);
     language->bos = vocab->bos;
     language->add_bos = vocab->add_bos;
     language->add_eos = vocab->add_eos;
-    language->bos_token = npk_gguf_vocab_token(vocab, vocab->bos);
-    language->eos_token =
-        npk_gguf_vocab_token(vocab, language->stop_count ? language->stops[0] : -1);
-    language->chat_template = npk_gguf_get_string(gguf, "tokenizer.chat_template", NULL);
     return NPK_OK;
 }
 
-static npk_status find_stops(reading *r, const npk_json *map, npk_error *err)
+const char *npk_named_token(const npk_json *value)
 {
-    npk_language *language = r->language;
-    npk_json *generation;
-    int64_t eos = -1;
-    NPK_TRY(npk_json_load_in(language->folder, "generation_config.json", &r->scratch, &generation,
-                             err));
-    language->eos_token = special_token(language->settings, map, "eos_token");
-    if (language->eos_token)
-        NPK_TRY(complete_token(r, &language->eos_token, &eos, err));
-    add_stop(r, eos);
-    add_stops_of(r, language->settings);
-    add_stops_of(r, generation);
-    add_stops_of(r, r->model->config);
-    NPK_TRY(add_turn_ends(r, err));
-    if (language->eos_token || !language->stop_count)
-        return NPK_OK;
-    return complete_token(r, &language->eos_token, &(int64_t){language->stops[0]}, err);
+    return npk_json_as_string(value, npk_json_get_string(value, "content", NULL));
 }
 
-static npk_status find_bos(reading *r, const npk_json *map, npk_error *err)
+/* The settings have the say over special_tokens_map.json, even with a null. */
+static int64_t named_id(const npk_language *language, const char *key)
+{
+    const npk_json *holder =
+        npk_json_has(language->settings, key) ? language->settings : language->special_tokens;
+    return npk_vocab_find(&language->vocab, npk_named_token(npk_json_get(holder, key)));
+}
+
+/* transformers matches every token that the settings name as a whole. */
+static void make_named_tokens_special(const reading *r, const npk_json *holder)
+{
+    for (npk_json_member m = {0}; npk_json_next(holder, &m);) {
+        if (npk_ends_with(m.key, "_token"))
+            make_one_token(r, npk_vocab_find(r->vocab, npk_named_token(m.value)));
+        for (size_t i = 0; npk_ends_with(m.key, "_special_tokens") && i < npk_json_length(m.value);
+             i++)
+            make_one_token(r, npk_vocab_find(r->vocab, npk_named_token(npk_json_at(m.value, i))));
+    }
+}
+
+static void add_named_stop(const reading *r, const npk_json *holder, const char *file)
+{
+    const char *text = npk_named_token(npk_json_get(holder, "eos_token"));
+    int64_t id = npk_vocab_find(r->vocab, text);
+    if (text && id < 0 && r->vocab->count && r->vocab->outline.vocab.count <= r->vocab->count)
+        npk_notes_add(r->language->mended, file, "eos_token is %s, which %s does not have",
+                      npk_quoted(text).text, r->vocab->file);
+    add_stop(r, id, file);
+}
+
+static void find_frame(const reading *r)
 {
     npk_language *language = r->language;
-    language->bos_token = special_token(language->settings, map, "bos_token");
-    language->bos = npk_tokenizer_outline_frame(&r->outline, false);
-    language->add_bos = npk_json_get_bool(language->settings, "add_bos_token", language->bos >= 0);
+    npk_vocab *vocab = r->vocab;
+    int64_t framed = npk_tokenizer_outline_frame(&vocab->outline, false),
+            named = named_id(language, "bos_token");
+    language->bos = named >= 0 ? named : npk_vocab_text(vocab, framed) ? framed : -1;
+    language->add_bos = npk_json_get_bool(language->settings, "add_bos_token", framed >= 0);
     language->add_eos = npk_json_get_bool(language->settings, "add_eos_token",
-                                          npk_tokenizer_outline_frame(&r->outline, true) >= 0);
-    NPK_TRY(complete_token(r, &language->bos_token, &language->bos, err));
+                                          npk_tokenizer_outline_frame(&vocab->outline, true) >= 0);
 
-    /* The runtimes take these two from a model directory's config.json; transformers does not. */
+    /* The runtimes take these from a model directory's config.json; transformers does not. */
     const npk_json *config = r->model->container ? r->model->config : NULL;
     language->add_bos = npk_json_get_bool(config, "add_bos_token", language->add_bos);
+    language->add_eos = npk_json_get_bool(config, "add_eos_token", language->add_eos);
     if (language->add_bos)
         language->bos = npk_json_get_int(config, "bos_token_id", language->bos);
     language->add_bos &= language->bos >= 0;
+
+    /* For the post-processor of a tokenizer.json that is built. */
+    vocab->bos = language->bos;
+    vocab->eos = named_id(language, "eos_token");
+    vocab->add_bos = language->add_bos && npk_vocab_text(vocab, vocab->bos);
+    vocab->add_eos = language->add_eos && vocab->eos >= 0;
+}
+
+static npk_status read_folder(const reading *r, npk_error *err)
+{
+    npk_language *language = r->language;
+    npk_arena *arena = r->vocab->arena;
+    const char *folder = language->folder = r->model->dir;
+    NPK_TRY(npk_read_model_json(folder, NPK_SETTINGS_FILE, arena, &language->settings, err));
+    NPK_TRY(npk_read_model_json(folder, "special_tokens_map.json", arena, &language->special_tokens,
+                                err));
+    NPK_TRY(
+        npk_read_model_json(folder, "generation_config.json", arena, &language->generation, err));
+    NPK_TRY(npk_vocab_read_folder(r->vocab, folder, language->settings,
+                                  npk_json_get_string(r->model->config, "model_type", ""), err));
+    NPK_TRY(npk_templates_read(language, r->model, arena, err));
+    language->has_vocabulary = r->vocab->count || r->vocab->json;
+    if (language->has_vocabulary)
+        find_frame(r);
+
+    make_named_tokens_special(r, language->settings);
+    make_named_tokens_special(r, language->special_tokens);
+    add_named_stop(r, language->settings, NPK_SETTINGS_FILE);
+    add_stops_of(r, language->settings, NPK_SETTINGS_FILE);
+    add_named_stop(r, language->special_tokens, "special_tokens_map.json");
+    add_stops_of(r, language->generation, "generation_config.json");
+    add_stops_of(r, r->model->config, "config.json");
     return NPK_OK;
 }
 
-static npk_status keep(npk_arena *arena, const char **text, npk_error *err)
+static void free_notes(void *notes)
 {
-    return !*text || (*text = npk_arena_printf(arena, "%s", *text)) ? NPK_OK : npk_no_memory(err);
+    npk_notes_free(notes);
 }
 
-static npk_status read_folder(reading *r, npk_error *err)
+static npk_status read_all(const reading *r, npk_job *job, npk_error *err)
 {
-    npk_language *language = r->language;
-    const char *folder = language->folder = r->model->dir;
-    npk_json *map;
-    NPK_TRY(npk_json_load_in(folder, "special_tokens_map.json", &r->scratch, &map, err));
-    NPK_TRY(npk_json_load_in(folder, "tokenizer_config.json", r->arena, &language->settings, err));
-    language->has_vocabulary = npk_dir_has(folder, "tokenizer.json");
-    if (language->has_vocabulary) {
-        NPK_TRY(read_outline(r, err));
-        NPK_TRY(find_bos(r, map, err));
-    }
-    NPK_TRY(find_template(r, err));
-    NPK_TRY(find_stops(r, map, err));
-    NPK_TRY(keep(r->arena, &language->bos_token, err));
-    return keep(r->arena, &language->eos_token, err);
+    npk_notes *mended = npk_arena_alloc(r->vocab->arena, 1, sizeof *mended);
+    if (!mended)
+        return npk_no_memory(err);
+    NPK_TRY(npk_arena_own(r->vocab->arena, free_notes, mended, err));
+    r->language->mended = r->vocab->mended = mended;
+    NPK_TRY(r->model->gguf ? read_gguf(r, job, err) : read_folder(r, err));
+    add_turn_ends(r);
+    look_at_template_markers(r, job);
+    NPK_TRY(npk_vocab_check_merges(r->vocab, err));
+    return mended->failed ? npk_no_memory(err) : NPK_OK;
 }
 
 npk_status npk_language_read(npk_language *language, npk_job *job, const npk_model *model,
                              npk_arena *arena, npk_error *err)
 {
-    reading r = {.language = language, .model = model, .arena = arena};
-    *language = (npk_language){.bos = -1};
-    npk_status status = model->gguf ? read_gguf(&r, job, err) : read_folder(&r, err);
-    npk_arena_free(&r.scratch);
-    npk_text_free(&r.token);
+    const reading r = {language, &language->vocab, model};
+    *language = (npk_language){.vocab = {.arena = arena}, .bos = -1};
+    npk_status status = read_all(&r, job, err);
     if (status != NPK_OK) {
         *language = (npk_language){.bos = -1};
-        add_stops_of(&r, model->config);
+        add_stops_of(&r, model->config, "config.json");
     }
     return status;
 }

@@ -1,4 +1,5 @@
 #include "text/outline.h"
+#include <string.h>
 
 #include "base/checked.h"
 
@@ -12,7 +13,7 @@ typedef struct {
     size_t settings, settings_bytes;
 } walk;
 
-static npk_status pass_span(npk_json_scanner *scanner, npk_json_span *span, npk_error *err)
+npk_status npk_json_pass_span(npk_json_scanner *scanner, npk_json_span *span, npk_error *err)
 {
     char open = npk_json_peek(scanner) == '{' ? '{' : '[';
     *span = (npk_json_span){*scanner, 0, 0};
@@ -34,6 +35,7 @@ static npk_status keep_setting(walk *w, npk_json *into, npk_error *err)
     if (++w->settings > MAX_SETTINGS || w->settings_bytes > MAX_SETTINGS_BYTES)
         return npk_refuse(err, "%s: expected at most %d settings, of %d bytes together",
                           w->scanner.origin, MAX_SETTINGS, MAX_SETTINGS_BYTES);
+    w->outline->is_loose |= memmem(start, size, "NaN", 3) || memmem(start, size, "Infinity", 8);
     if (*start == 'n') /* null */
         return NPK_OK;
     npk_json *value;
@@ -53,9 +55,9 @@ static npk_status read_members(walk *w, bool in_model, npk_error *err)
         if (!in_model && npk_equal(key, "model"))
             NPK_TRY(read_members(w, true, err));
         else if (in_model && npk_equal(key, "vocab"))
-            NPK_TRY(pass_span(&w->scanner, &outline->vocab, err));
+            NPK_TRY(npk_json_pass_span(&w->scanner, &outline->vocab, err));
         else if (in_model && npk_equal(key, "merges"))
-            NPK_TRY(pass_span(&w->scanner, &outline->merges, err));
+            NPK_TRY(npk_json_pass_span(&w->scanner, &outline->merges, err));
         else
             NPK_TRY(keep_setting(w, in_model ? outline->model : outline->settings, err));
     }
@@ -109,4 +111,27 @@ int64_t npk_tokenizer_outline_frame(const npk_tokenizer_outline *outline, bool a
 {
     int64_t id = frame_of(npk_json_get(outline->settings, "post_processor"), after);
     return id < NPK_MAX_TOKENS ? NPK_MAX(id, -1) : -1;
+}
+
+npk_status npk_tokenizer_outline_pair(npk_json_scanner *scanner, npk_text *joined, npk_text *part,
+                                      size_t *cut, npk_error *err)
+{
+    if (npk_json_peek(scanner) == '"') {
+        NPK_TRY(npk_json_scan_string(scanner, joined, err));
+        char *space = memchr(joined->data, ' ', joined->length);
+        if (!space)
+            return npk_json_expected(scanner, "two tokens with a space between them", err);
+        *cut = (size_t)(space - joined->data);
+        memmove(space, space + 1, joined->length-- - *cut);
+        return NPK_OK;
+    }
+    bool more;
+    NPK_TRY(npk_json_step(scanner, '[', true, NULL, &more, err));
+    NPK_TRY(npk_json_scan_string(scanner, joined, err));
+    NPK_TRY(npk_json_step(scanner, '[', false, NULL, &more, err));
+    NPK_TRY(npk_json_scan_string(scanner, part, err));
+    NPK_TRY(npk_json_step(scanner, '[', false, NULL, &more, err));
+    *cut = joined->length;
+    npk_text_add(joined, part->data, part->length);
+    return more ? npk_json_expected(scanner, "a pair of tokens", err) : npk_text_check(joined, err);
 }

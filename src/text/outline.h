@@ -12,10 +12,14 @@ typedef struct {
     size_t count, bytes;      /* its items, and the length of its text */
 } npk_json_span;
 
+/* Checks and passes an array or an object. */
+npk_status npk_json_pass_span(npk_json_scanner *scanner, npk_json_span *span, npk_error *err);
+
 typedef struct {
     npk_json *settings; /* the top level, but for "model" */
     npk_json *model;    /* "model", but for "vocab" and "merges" */
     npk_json_span vocab, merges;
+    bool is_loose; /* a setting may hold NaN or Infinity */
 } npk_tokenizer_outline;
 
 /* Checks the syntax of all of `text`, which the outline borrows. `arena` owns the trees. */
@@ -26,6 +30,11 @@ npk_status npk_tokenizer_outline_read(npk_tokenizer_outline *outline, const char
  */
 npk_status npk_tokenizer_outline_token(npk_json_scanner *vocab, size_t index, npk_text *token,
                                        uint32_t *id, npk_error *err);
+
+/* Reads the merge "a b" or ["a", "b"] into `joined` as "ab", with *cut the length of a. `part` is
+ * scratch. */
+npk_status npk_tokenizer_outline_pair(npk_json_scanner *scanner, npk_text *joined, npk_text *part,
+                                      size_t *cut, npk_error *err);
 
 /* The id that the post-processor puts before a text, or after it; -1 for none. */
 int64_t npk_tokenizer_outline_frame(const npk_tokenizer_outline *outline, bool after);

@@ -1,30 +1,17 @@
 #include "text/passage.h"
 
-#include <stdlib.h>
-
-#include "base/files.h"
-#include "text/outline.h"
-
-static npk_status parse_gguf_vocab(npk_encoder *encoder, npk_error *err)
+npk_status npk_language_tokenizer(const npk_language *language, const npk_model *model,
+                                  npk_tokenizer **tokenizer, npk_error *err)
 {
+    const npk_vocab *vocab = &language->vocab;
+    const char *origin = vocab->json ? vocab->outline.vocab.scanner.origin : model->path;
+    if (vocab->json && (model->container || !vocab->edited))
+        return npk_tokenizer_parse(vocab->json, vocab->json_size, origin, tokenizer, err);
     npk_text json = {0};
-    npk_status status = npk_gguf_vocab_write(&encoder->language.gguf_vocab, &json, NULL, err);
+    npk_status status = npk_vocab_write(vocab, &json, NULL, err);
     if (status == NPK_OK)
-        status = npk_tokenizer_parse(json.data, json.length, encoder->model->path,
-                                     &encoder->tokenizer, err);
+        status = npk_tokenizer_parse(json.data, json.length, origin, tokenizer, err);
     npk_text_free(&json);
-    return status;
-}
-
-static npk_status parse_file(npk_encoder *encoder, npk_error *err)
-{
-    npk_path path;
-    char *json;
-    size_t size;
-    NPK_TRY(npk_path_join(&path, encoder->language.folder, "tokenizer.json", err));
-    NPK_TRY(npk_read_whole(path.text, NPK_MAX_TOKENIZER_BYTES, &json, &size, err));
-    npk_status status = npk_tokenizer_parse(json, size, path.text, &encoder->tokenizer, err);
-    free(json);
     return status;
 }
 
@@ -41,7 +28,7 @@ npk_status npk_encoder_open(npk_encoder *encoder, npk_job *job, const npk_model 
     npk_error why;
     npk_status status = npk_language_read(&encoder->language, job, model, arena, &why);
     if (status == NPK_OK && language->has_vocabulary)
-        status = language->folder ? parse_file(encoder, &why) : parse_gguf_vocab(encoder, &why);
+        status = npk_language_tokenizer(language, model, &encoder->tokenizer, &why);
     if (status == NPK_ERR_INPUT && !passage->text)
         npk_notice(job, "going on without a tokenizer: %s", why.message);
     else if (status != NPK_OK)

@@ -5,6 +5,10 @@
 #include "text/language.h"
 #include "text/tokenizer.h"
 
+/* A model directory's tokenizer.json as it stands, or the one that a source's import would get. */
+npk_status npk_language_tokenizer(const npk_language *language, const npk_model *model,
+                                  npk_tokenizer **tokenizer, npk_error *err);
+
 /* A text, or token ids in its place. */
 typedef struct {
     const char *origin; /* names it in errors */

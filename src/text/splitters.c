@@ -1,8 +1,7 @@
 #include "text/splitters.h"
 
-#include <string.h>
-
 #include "base/checked.h"
+#include "base/text.h"
 
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define LEAD        "[^\\r\\n\\p{L}\\p{N}]?"
@@ -38,13 +37,8 @@ static const npk_splitter splitters[] = {
 
 const npk_splitter *npk_splitter_find(const char *name)
 {
-    for (size_t i = 0; i < NPK_COUNT(splitters); i++) {
-        for (const char *at = splitters[i].names; *at; at += *at == ' ') {
-            size_t length = strcspn(at, " ");
-            if (strlen(name) == length && memcmp(at, name, length) == 0)
-                return &splitters[i];
-            at += length;
-        }
-    }
+    for (size_t i = 0; i < NPK_COUNT(splitters); i++)
+        if (npk_matches_any(name, splitters[i].names))
+            return &splitters[i];
     return NULL;
 }

@@ -39,6 +39,7 @@ class Options(Sized):
         (c.c_char_p, "target encoding layout like rules quantiser from_layout"),
         (Notice, "notice"),
         (c.c_void_p, "notice_user"),
+        (c.c_char_p, "weight_layout"),
     )
 
 

@@ -103,10 +103,11 @@ def test_later_configs_only_fill_gaps(tmp_path):
 
 
 def test_scaled_rope_is_left_as_declared(tmp_path):
+    scaling = {"rope_type": "llama3", "factor": 32, "original_max_position_embeddings": 8192}
     pack = write_graph_pack(tmp_path / "p", MODEL)
     edit_json(pack / "config.json", rope_theta=1e4, rope_scaling={"type": "dynamic", "alpha": 87})
     assert report("info", pack)["dims"]["rope_theta"] == 1e4
-    edit_json(pack / "config.json", rope_scaling={"rope_type": "llama3", "factor": 32})
+    edit_json(pack / "config.json", rope_scaling=scaling)
     assert imported(pack).decode("rope_freqs.weight", (32,))[[0, -1]].tolist() == [1, 32]
     edit_json(pack / "config.json", rope_scaling=None)
     assert report("info", pack)["dims"]["rope_theta"] == 1e6

@@ -1,5 +1,5 @@
 /* The config of an export. */
-#include "base/checked.h"
+#include "model/config.h"
 #include "command/export/export.h"
 #include "model/rope_tensors.h"
 
@@ -7,18 +7,9 @@
  * none of which is true of an export. */
 static bool describes_the_model(const char *key)
 {
-    static const char *const stems[] = {
-        "num_",         "hidden_",      "head_dim",      "intermediate_size",
-        "vocab_size",   "rope_",        "rms_norm_eps",  "linear_",
-        "layer_types",  "max_",         "original_max_", "partial_rotary",
-        "attention_",   "attn_",        "mlp_bias",      "sliding_",
-        "use_sliding_", "query_pre_",   "final_logit_",  "full_attention_",
-        "bos_token_id", "eos_token_id", "pad_token_id",  "mtp_",
-    };
-    for (size_t i = 0; i < NPK_COUNT(stems); i++)
-        if (npk_starts_with(key, stems[i]))
-            return true;
-    return false;
+    return npk_dims_has_key(key) || npk_arch_has_key(key) ||
+           npk_matches_any(key, "num_* linear_* attention_* attn_* mlp_bias mtp_* bos_token_id "
+                                "eos_token_id pad_token_id");
 }
 
 static void put_identity(npk_json *config, const npk_model *model)
@@ -48,5 +39,5 @@ npk_status npk_export_config(const npk_model *model, npk_json **out, npk_error *
     if (!npk_json_get(config, "pad_token_id")) /* or Phi's default may lie past the vocabulary */
         npk_json_put_null(config, "pad_token_id");
     npk_rope_flatten(config);
-    return npk_rope_state(model, config, err);
+    return npk_rope_state(model, config, NULL, err);
 }

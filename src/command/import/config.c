@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/had1.h"
+#include "model/rope_tensors.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
 #include "target/onebit_images.h"
@@ -50,11 +51,34 @@ static void take_from_like(npk_json *config, const npk_json *like)
     }
 }
 
-npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like)
+/* This layout names the engine's kernels alone, and has no images. */
+static bool uses_b8(const npk_model *model)
+{
+    return model && npk_equal(npk_json_get_string(model->config, "q4nx_weight_layout", NULL), "b8");
+}
+
+/* The 1bit engine takes RoPE scaling from the config alone, and a GGUF has some as tensors. */
+static npk_status state_rope(npk_job *job, const npk_model *model, npk_json *config, npk_error *err)
+{
+    bool stated;
+    npk_error why;
+    npk_status status = npk_rope_state(model, config, &stated, &why);
+    if (status != NPK_OK && status != NPK_ERR_INPUT)
+        return npk_fail(err, status, "%s", why.message);
+    if (status != NPK_OK || !stated)
+        npk_notice(job,
+                   "%s scales RoPE by a tensor that no config key describes. The runtimes "
+                   "ignore that tensor, so they will rotate otherwise than the source",
+                   model->name);
+    return NPK_OK;
+}
+
+npk_status npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like,
+                             npk_json **out, npk_error *err)
 {
     const npk_model *model = plan->model;
     bool same_kernels = model->encoding == plan->encoding;
-    npk_json *config = npk_json_object();
+    npk_json *config = *out = npk_json_object();
     for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
         if (!describes_other_files(m.key) && !is_one_of(m.key, tower_keys, NPK_COUNT(tower_keys)) &&
             (same_kernels || !belongs_to_kernels(m.key)))
@@ -68,16 +92,21 @@ npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model 
         npk_json_put_int(config, "q4nx_hadamard_block", model->fold_block);
     }
     plan->encoding->target->configure(job, model, plan->encoding, config);
+    if (plan->encoding->caveat)
+        npk_notice(job, "%s", plan->encoding->caveat);
     if (like)
         take_from_like(config, like->config);
 
-    return config;
+    if (job->options.weight_layout ||
+        (!job->options.layout && (uses_b8(like) || uses_b8(same_kernels ? model : NULL))))
+        npk_json_put_string(config, "q4nx_weight_layout", "b8");
+    return state_rope(job, model, config, err);
 }
 
 void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals)
 {
     const npk_model *model = plan->model;
-    if (!npk_equal(like->family->gguf.architecture, model->family->gguf.architecture)) {
+    if (!npk_families_are_alike(like->family, model->family)) {
         npk_notes_add(refusals, "--like", "%s is a %s model, but the source is %s", like->path,
                       like->family->name, model->family->name);
         return;

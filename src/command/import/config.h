@@ -4,9 +4,10 @@
 
 #include "command/import/plan.h"
 
-/* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. NULL if
- * memory runs out. */
-npk_json *npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like);
+/* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. The caller
+ * frees *out, whatever this returns. */
+npk_status npk_import_config(npk_job *job, const npk_plan *plan, const npk_model *like,
+                             npk_json **out, npk_error *err);
 
 /* Adds a refusal for each way in which `like`'s kernels would not fit the plan. */
 void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refusals);

@@ -8,10 +8,12 @@
 #include "base/files.h"
 #include "base/output.h"
 #include "command/import/config.h"
+#include "command/import/provenance.h"
 #include "command/stream/stream.h"
 #include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
+#include "q4nx/records.h"
 #include "source/open.h"
 #include "target/flm_bases.h"
 #include "text/files.h"
@@ -108,7 +110,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     if (npk_notes_count(&im->plan.gaps))
         npk_notice(job, "the model is incomplete and will not run; the manifest lists %zu gaps",
                    npk_notes_count(&im->plan.gaps));
-    im->config = npk_import_config(job, &im->plan, im->like);
+    NPK_TRY(npk_import_config(job, &im->plan, im->like, &im->config, err));
     npk_tokenizer_files_configure(im->tokenizer, im->config);
     return NPK_OK;
 }
@@ -188,6 +190,11 @@ static npk_status write_manifest(importer *im, npk_error *err)
         manifest->fold_block = model->fold_block;
         manifest->fold_checksum = npk_fold_checksum(model->fold);
     }
+    npk_json *records = npk_json_object();
+    manifest->file_checksums = records;
+    NPK_TRY(npk_json_own(&plan->arena, records, err));
+    NPK_TRY(npk_records_make(records, im->output.work.text, NPK_CONTAINER_FILE, err));
+    NPK_TRY(npk_record_provenance(manifest, model, &im->job->options, &plan->arena, err));
     NPK_TRY(npk_os_list(im->output.work.text, &plan->arena, &manifest->files, err));
     for (size_t i = 0; i < npk_notes_count(&plan->gaps); i++) {
         const npk_note *gap = npk_notes_at(&plan->gaps, i);
@@ -221,6 +228,8 @@ static npk_status write_directory(importer *im, npk_error *err)
                      npk_tokenizer_files_bytes(im->tokenizer) +
                      MANIFEST_BYTES_PER_TENSOR * im->plan.count + SMALL_FILE_BYTES;
     NPK_TRY(npk_model_check_tail(im->model, err));
+    if (!im->model->container)
+        NPK_TRY(npk_model_check_holes(im->job, im->model, err));
     NPK_TRY(npk_output_begin_dir(output, im->dir, im->job->options.force, bytes, err));
     NPK_TRY(check_replaceable(im, err));
     NPK_TRY(npk_verify_before_use(im->job, im->model, err));
@@ -265,6 +274,10 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     if (quantiser && im->method != NPK_REQUANT_MINMAX && !npk_equal(quantiser, "search"))
         return npk_fail(err, NPK_ERR_USAGE, "--quantiser is '%s'; expected search or minmax",
                         quantiser);
+    const char *weight_layout = im->job->options.weight_layout;
+    if (weight_layout && (!npk_equal(weight_layout, "b8") || im->job->options.layout))
+        return npk_fail(err, NPK_ERR_USAGE, "--weight-layout is '%s'; expected b8, and no --stream",
+                        weight_layout);
     NPK_TRY(prepare(im, source, err));
     im->report = npk_json_object();
     describe(im);

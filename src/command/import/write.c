@@ -12,7 +12,7 @@
 /* Kept per item and added up in order, so that no sum depends on the threads. */
 typedef struct {
     npk_loss loss;
-    uint64_t checksum;
+    uint64_t checksum, digest;
 } item_result;
 
 typedef struct {
@@ -34,7 +34,8 @@ static npk_status do_item(void *context, size_t index, int worker, npk_error *er
     if (!out)
         return npk_no_memory(err);
 
-    item_result result = {{0, 0}, 0};
+    item_result result = {0};
+    writer->reader.digest = 0;
     size_t size = 0;
     for (uint32_t band = item.first; band < item.first + item.count; band++) {
         size_t band_size = npk_slot_band_size(slot, band);
@@ -42,6 +43,7 @@ static npk_status do_item(void *context, size_t index, int worker, npk_error *er
         result.checksum += npk_checksum(r->job->cpu, out + size, band_size, slot->band_bytes, band);
         size += band_size;
     }
+    result.digest = writer->reader.digest;
     r->results[index] = result;
     uint64_t offset = r->plan->header.length + slot->entry.offset + item.first * slot->band_bytes;
     NPK_TRY(npk_file_write(r->file, offset, out, size, err));
@@ -58,6 +60,7 @@ static void record_results(const writing *r)
             loss.error += r->results[i].loss.error;
             loss.norm += r->results[i].loss.norm;
             record->checksum += r->results[i].checksum;
+            record->source_digest += r->results[i].digest;
         }
         record->error = hypot(record->error, npk_relative_error(&loss));
     }
@@ -75,7 +78,8 @@ static npk_status do_items(writing *r, int threads, npk_requant method, npk_erro
         return npk_no_memory(err);
     for (int i = 0; i < threads; i++)
         r->writers[i] = (npk_band_writer){
-            .reader = {.cpu = r->job->cpu, .clamp = r->job->options.clamp}, .method = method};
+            .reader = {.cpu = r->job->cpu, .clamp = r->job->options.clamp, .digests = true},
+            .method = method};
 
     npk_job_begin(r->job, "import", plan->file_bytes - plan->header.length);
     NPK_TRY(npk_file_write(r->file, 0, plan->header.data, plan->header.length, err));

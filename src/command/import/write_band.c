@@ -54,8 +54,10 @@ static npk_status repack_tiles(npk_band_writer *writer, const npk_slot *slot, np
     if (!memory)
         return npk_no_memory(err);
     npk_groups groups = npk_groups_over(memory, npk_tensor_codes(tensor), rows, tensor->cols);
+    uint64_t digest = writer->reader.digest; /* rows that are read twice count once */
     for (uint32_t row = 0; row < rows; row += span.count) {
         npk_groups slice = npk_groups_slice(&groups, row, span.count);
+        writer->reader.digest = digest;
         NPK_TRY(npk_tensor_groups(tensor, &writer->reader, span.first, &slice, err));
     }
     npk_band band = npk_slot_tiles(slot);
@@ -79,7 +81,7 @@ static npk_status requantise_tiles(npk_band_writer *writer, const npk_slot *slot
     return stored ? NPK_OK : too_large(tensor, span, err);
 }
 
-/* The bias has an entry of its own too, which is where its loss is counted. */
+/* The bias has an entry of its own too, which is where its loss and digest are counted. */
 static npk_status add_bias(npk_band_writer *writer, const npk_slot *slot, npk_span span,
                            uint8_t *first_chunk, npk_error *err)
 {
@@ -87,7 +89,9 @@ static npk_status add_bias(npk_band_writer *writer, const npk_slot *slot, npk_sp
     float *values = npk_buffer_reserve(&writer->values, bias->cols * sizeof *values);
     if (!values)
         return npk_no_memory(err);
+    uint64_t digest = writer->reader.digest;
     NPK_TRY(npk_tensor_floats(bias, &writer->reader, span.first / bias->cols, 1, values, err));
+    writer->reader.digest = digest;
     bool stored = npk_mxfp4_set_bias(first_chunk, values + span.first % bias->cols, span.count,
                                      &(npk_loss){0});
     return stored ? NPK_OK : too_large(bias, span, err);

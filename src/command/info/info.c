@@ -79,6 +79,8 @@ static void put_verdict(survey *s)
 {
     if (s->model) {
         npk_flm_match match = npk_flm_find_base(s->model->family->name, &s->model->dims);
+        if (match.matches)
+            npk_flm_notice_rope(s->job, s->model, match.base);
         npk_json_put(s->report, "model", describe_model(s->model));
         npk_json_put(s->report, "flm_base", npk_flm_match_json(&match));
     } else {

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
 #include "source/open.h"
@@ -24,28 +25,44 @@ static npk_status open_model(npk_arena *arena, const char *dir, npk_flm_model *m
     return npk_manifest_load(arena, dir, &model->manifest, err);
 }
 
-/* FastFlowLM exits without a template, and never stops generating without the ids. */
-static npk_status check_tokenizer_config(npk_arena *arena, const char *dir, npk_error *err)
+static void free_model(void *model)
 {
-    npk_path path;
-    npk_json *config;
-    NPK_TRY(npk_path_join(&path, dir, "tokenizer_config.json", err));
-    NPK_TRY(npk_json_load(path.text, arena, &config, err));
-    if (!npk_json_get(config, "chat_template") && !npk_dir_has(dir, "chat_template.jinja"))
+    npk_model_free(model);
+}
+
+/* FastFlowLM exits without a template, and never stops generating without the ids. */
+static npk_status read_language(npk_job *job, npk_arena *arena, npk_flm_model *model,
+                                npk_error *err)
+{
+    npk_model unknown = {.path = model->path,
+                         .name = model->path,
+                         .dir = model->path,
+                         .config = model->config,
+                         .dims = {.vocab = NPK_MAX_ROWS}};
+    npk_notes refusals = {0};
+    npk_tokenizer_files *files;
+    npk_status status = npk_tokenizer_files_plan(job, model->opened ? model->opened : &unknown,
+                                                 arena, &refusals, &files, err);
+    if (status == NPK_OK)
+        status = npk_notes_refuse(&refusals, model->path, err);
+    npk_notes_free(&refusals);
+    NPK_TRY(status);
+    model->language = npk_tokenizer_files_language(files);
+    if (!model->language->chat_template)
         return npk_refuse(err,
                           "%s has no chat template, which FastFlowLM needs; put one there as "
                           "chat_template.jinja",
-                          dir);
-    if (!npk_json_length(npk_json_get(config, "eos_token_id")))
+                          model->path);
+    if (!model->language->stop_count)
         return npk_refuse(err,
-                          "%s has no list eos_token_id, so FastFlowLM would never stop "
-                          "generating; add the ids of the stop tokens",
-                          path.text);
+                          "%s/tokenizer_config.json has no list eos_token_id, so FastFlowLM would "
+                          "never stop generating; add the ids of the stop tokens",
+                          model->path);
     return NPK_OK;
 }
 
-npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_model *model,
-                                  npk_error *err)
+npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *dir,
+                                  npk_flm_model *model, npk_error *err)
 {
     static const char *const needed[] = {NPK_CONFIG_FILE, "tokenizer.json",
                                          "tokenizer_config.json"};
@@ -63,8 +80,13 @@ npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_mod
                           "%s was made for the 1bit engine, which needs no installing. For "
                           "FastFlowLM, import the model with --target flm",
                           dir);
-    NPK_TRY(npk_safetensors_check_tail(model->container, err));
-    return check_tokenizer_config(arena, dir, err);
+
+    npk_model *opened;
+    npk_status status = npk_verify_before_install(job, dir, &opened, err);
+    NPK_TRY(npk_arena_own(arena, free_model, opened, err));
+    NPK_TRY(status);
+    model->opened = opened;
+    return read_language(job, arena, model, err);
 }
 
 static void note_shapes(npk_notes *differences, const npk_safetensors_entry *ours,
@@ -81,6 +103,14 @@ static void note_shapes(npk_notes *differences, const npk_safetensors_entry *our
     npk_text_free(&expected);
 }
 
+/* No engine reads RoPE's tensors, and Qwen3.5's takes the head where there is no embedding. */
+static bool is_optional(const npk_safetensors *container, const char *name)
+{
+    return npk_starts_with(name, "rope") ||
+           (npk_equal(name, NPK_EMBEDDING) &&
+            npk_safetensors_find(container, "model.layers.0.linear_attn.ssm_a"));
+}
+
 static void compare_tensors(const npk_safetensors *ours, const npk_safetensors *theirs,
                             npk_notes *differences)
 {
@@ -89,12 +119,12 @@ static void compare_tensors(const npk_safetensors *ours, const npk_safetensors *
         const npk_safetensors_entry *same_name = npk_safetensors_find(theirs, entry->name);
         if (same_name)
             note_shapes(differences, entry, same_name);
-        else
+        else if (!is_optional(theirs, entry->name))
             npk_notes_add(differences, entry->name, "the base has no such tensor");
     }
     for (size_t i = 0; i < theirs->entries.count; i++) {
         const npk_safetensors_entry *entry = theirs->entries.items[i];
-        if (!npk_safetensors_find(ours, entry->name))
+        if (!npk_safetensors_find(ours, entry->name) && !is_optional(ours, entry->name))
             npk_notes_add(differences, entry->name, "is missing; the base has it");
     }
 }

@@ -5,6 +5,7 @@
 #include "command/install/flm_list.h"
 #include "format/manifest.h"
 #include "format/safetensors.h"
+#include "text/files.h"
 
 /* A model directory, ours or FastFlowLM's. */
 typedef struct {
@@ -12,6 +13,10 @@ typedef struct {
     npk_json *config;
     npk_safetensors *container;
     npk_manifest *manifest; /* or NULL */
+
+    /* Of the one that is being installed. */
+    const npk_model *opened;      /* NULL for a kind of model that we do not know */
+    const npk_language *language; /* with the settings that FastFlowLM wants */
 } npk_flm_model;
 
 typedef struct {
@@ -20,9 +25,9 @@ typedef struct {
     npk_path kernels;
 } npk_install_base;
 
-/* Opens `dir`, and refuses what FastFlowLM cannot load whatever the base. */
-npk_status npk_install_open_model(npk_arena *arena, const char *dir, npk_flm_model *model,
-                                  npk_error *err);
+/* Opens and verifies `dir`, and refuses what FastFlowLM cannot load whatever the base. */
+npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *dir,
+                                  npk_flm_model *model, npk_error *err);
 
 /* Takes the entry `tag`, or with NULL looks for one. It must be downloaded, and have the tensors
  * of `model` in the same shapes and chunk widths. Everything lives in the list's arena. */

@@ -73,13 +73,14 @@ static npk_status save(const writer *w, const char *name, npk_json *tree, npk_er
     return status;
 }
 
-/* FastFlowLM's closed code sees the whole config, so every key of the base's is kept. */
+/* An engine sees the whole config, so every key of the base's is kept, but for its arithmetic. */
 static npk_status write_config(const writer *w, npk_error *err)
 {
     npk_json *config = npk_json_object();
     const npk_json *base = w->base->model.config;
     for (npk_json_member m = {0}; npk_json_next(base, &m);)
-        npk_json_put_shared(config, m.key, m.value);
+        if (!npk_arch_has_key(m.key) && !npk_equal(m.key, "text_config"))
+            npk_json_put_shared(config, m.key, m.value);
     for (npk_json_member m = {0}; npk_json_next(w->model->config, &m);)
         if (!belongs_to_the_kernels(m.key) || !npk_json_get(base, m.key))
             npk_json_put_shared(config, m.key, m.value);
@@ -92,6 +93,8 @@ static npk_status write_config(const writer *w, npk_error *err)
 static npk_status fill(const writer *w, npk_error *err)
 {
     NPK_TRY(write_config(w, err));
+    npk_json_push(w->files, npk_json_string(NPK_SETTINGS_FILE));
+    NPK_TRY(save(w, NPK_SETTINGS_FILE, npk_json_share(w->model->language->settings), err));
     NPK_TRY(add_file(w, w->model->path, NPK_CONTAINER_FILE, err));
     NPK_TRY(add_file(w, w->model->path, NPK_MANIFEST_FILE, err));
     for (const char *const *name = npk_tokenizer_file_names; *name; name++)

@@ -45,18 +45,28 @@ static void put_entry(npk_json *tree, const char *model, const char *size, const
     npk_json_put_shared(npk_json_get(models, model), size, entry);
 }
 
-/* Lists the entries of `tree` that the user's tree lacks, unless it is that tree. A list that we
- * made takes them in, so that it keeps up with FastFlowLM's releases. */
+/* A list that we made holds a copy of the stock entries, which an upgrade of FastFlowLM outdates.
+ */
+static void refresh(npk_json *tree, const npk_json *stock)
+{
+    for (npk_json_member model = {0}; npk_json_next(npk_json_get(stock, "models"), &model);) {
+        for (npk_json_member size = {0}; npk_json_next(model.value, &size);) {
+            const npk_json *own =
+                npk_json_get(npk_json_get(npk_json_get(tree, "models"), model.key), size.key);
+            if (!npk_json_get(own, NPK_FLM_OURS))
+                put_entry(tree, model.key, size.key, size.value);
+        }
+    }
+}
+
+/* Lists the entries of `tree`: all, or if it is not the user's, those that the user's lacks. */
 static npk_status gather(npk_flm_list *list, const npk_json *tree, npk_error *err)
 {
     const npk_json *own = npk_json_get(list->tree, "models");
-    bool ours = npk_json_get(list->tree, NPK_FLM_OURS) != NULL;
     for (npk_json_member model = {0}; npk_json_next(npk_json_get(tree, "models"), &model);) {
         for (npk_json_member size = {0}; npk_json_next(model.value, &size);) {
             if (tree != list->tree && npk_json_get(npk_json_get(own, model.key), size.key))
                 continue;
-            if (tree != list->tree && ours)
-                put_entry(list->tree, model.key, size.key, size.value);
             npk_flm_entry *entry = npk_arena_alloc(&list->arena, 1, sizeof *entry);
             char *tag = npk_arena_printf(&list->arena, "%s:%s", model.key, size.key);
             if (!entry || !tag)
@@ -76,12 +86,13 @@ static npk_status read_lists(npk_flm_list *list, npk_error *err)
     NPK_TRY(load(list, exists ? home->list.text : home->stock_list.text, &list->tree, err));
     if (!exists)
         npk_json_put_string(list->tree, NPK_FLM_OURS, "the stock entries, and those installed");
-    NPK_TRY(gather(list, list->tree, err));
-    if (exists && home->stock_list.text[0]) {
-        npk_json *stock;
+    npk_json *stock = NULL;
+    if (exists && home->stock_list.text[0])
         NPK_TRY(load(list, home->stock_list.text, &stock, err));
-        NPK_TRY(gather(list, stock, err));
-    }
+    if (npk_json_get(list->tree, NPK_FLM_OURS))
+        refresh(list->tree, stock);
+    NPK_TRY(gather(list, list->tree, err));
+    NPK_TRY(gather(list, stock, err));
     const char *models = npk_json_get_string(list->tree, "model_path", "models");
     return npk_path_from(&list->models, home->root.text, models, err);
 }

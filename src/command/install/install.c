@@ -6,6 +6,8 @@
 
 #include "base/files.h"
 #include "command/install/files.h"
+#include "command/install/prompt.h"
+#include "target/flm_bases.h"
 
 typedef struct {
     npk_job *job;
@@ -63,14 +65,83 @@ static npk_status check_vacant(installer *in, npk_error *err)
     return check_paths(in, entry != NULL, err);
 }
 
-/* A copy of the base's entry without its URLs. With them, FastFlowLM would find that our files
- * differ from the hub's, and delete ours. */
-static void fill_entry(npk_json *entry, const installer *in, const npk_flm_entry *base)
+/* A name without a size means its bytewise first size, and one that ends in -core another backend.
+ */
+static npk_status check_tag_is_harmless(const installer *in, npk_error *err)
+{
+    const char *first = NULL;
+    const npk_json *sizes = npk_json_get(npk_json_get(in->list.tree, "models"), in->tag.model);
+    for (npk_json_member m = {0}; npk_json_next(sizes, &m);)
+        if (!npk_json_get(m.value, NPK_FLM_OURS) && (!first || strcmp(m.key, first) < 0))
+            first = m.key;
+    if (first && strcmp(in->tag.size, first) < 0)
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "with %s installed, FastFlowLM would take the plain name %s for it "
+                        "instead of the official %s:%s; choose another tag",
+                        in->tag.text, in->tag.model, in->tag.model, first);
+    if (npk_ends_with(in->tag.model, "-core"))
+        return npk_fail(
+            err, NPK_ERR_USAGE,
+            "FastFlowLM runs a name that ends in -core on another backend; choose another tag");
+    return NPK_OK;
+}
+
+static void notice_rope(npk_job *job, const npk_model *model)
+{
+    const npk_flm_base *nearest =
+        model ? npk_flm_find_base(model->family->name, &model->dims).base : NULL;
+    if (nearest)
+        npk_flm_notice_rope(job, model, nearest);
+}
+
+/* After an upgrade a base may have new kernels, which the weights installed for the old ones need
+ * not fit. */
+static void notice_outdated(const installer *in)
+{
+    for (size_t i = 0; i < in->list.entries.count; i++) {
+        const npk_flm_entry *entry = in->list.entries.items[i];
+        const char *base_tag =
+            npk_json_get_string(npk_json_get(entry->json, NPK_FLM_OURS), "base", NULL);
+        npk_flm_tag tag;
+        if (!base_tag || npk_equal(entry->tag, in->tag.text) ||
+            npk_flm_tag_parse(&tag, base_tag, NULL) != NPK_OK)
+            continue;
+        const npk_flm_entry *base = npk_flm_list_find(&in->list, &tag);
+        const char *then = npk_json_get_string(entry->json, "flm_min_version", "");
+        const char *now = base ? npk_json_get_string(base->json, "flm_min_version", then) : then;
+        if (!npk_equal(then, now))
+            npk_notice(in->job,
+                       "%s was installed for the kernels of %s in FastFlowLM %s, and those are now "
+                       "of %s; pull that base, and import and install the model again",
+                       entry->tag, base_tag, then, now);
+    }
+}
+
+static npk_json *details_for(const npk_json *base_details, const char *family)
+{
+    npk_json *details = npk_json_object();
+    bool changed = !npk_equal(family, npk_json_get_string(base_details, "family", NULL));
+    for (npk_json_member m = {0}; npk_json_next(base_details, &m);)
+        npk_json_put_shared(details, m.key, m.value);
+    if (changed && *family) {
+        npk_json_put_string(details, "family", family);
+        npk_json_put_bool(details, "think", npk_matches_any(family, "qwen3 *-tk"));
+        npk_json_put_bool(details, "think_toggleable", npk_equal(family, "qwen3"));
+    }
+    return details;
+}
+
+/* A copy of the base's entry without what leads to the hub's files. With that, FastFlowLM would
+ * find that ours differ from them, and delete ours. */
+static void fill_entry(npk_json *entry, const installer *in, const npk_flm_entry *base,
+                       const char *family)
 {
     for (npk_json_member m = {0}; npk_json_next(base->json, &m);) {
-        if (npk_equal(m.key, "url") || npk_ends_with(m.key, "_url"))
+        if (npk_matches_any(m.key, "url *_url"))
             npk_json_put_string(entry, m.key, "");
-        else
+        else if (npk_equal(m.key, "details"))
+            npk_json_put(entry, m.key, details_for(m.value, family));
+        else if (!npk_matches_any(m.key, "model_info_key file_sources preferred_source"))
             npk_json_put_shared(entry, m.key, m.value);
     }
     npk_json *mark = npk_json_object();
@@ -112,7 +183,11 @@ static npk_status put_in_place(installer *in, const npk_flm_model *model,
 {
     npk_json *entry = npk_json_object();
     NPK_TRY(npk_json_own(&in->list.arena, entry, err));
-    fill_entry(entry, in, base->entry);
+    const char *family = npk_prompt_family(
+        in->job, npk_json_get_string(npk_json_get(base->entry->json, "details"), "family", ""),
+        model->language->chat_template);
+    npk_json_put_string(report, "prompt_family", family);
+    fill_entry(entry, in, base->entry, family);
     npk_json *files = npk_json_get(entry, "files");
     if (!npk_json_is_whole(entry))
         return npk_no_memory(err);
@@ -127,7 +202,7 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
 {
     npk_flm_model model;
     npk_install_base base;
-    NPK_TRY(npk_install_open_model(&in->list.arena, request->dir, &model, err));
+    NPK_TRY(npk_install_open_model(in->job, &in->list.arena, request->dir, &model, err));
     NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
     NPK_TRY(npk_install_find_base(&in->list, &model, request->base, &base, err));
     if (!in->tag.size[0]) {
@@ -137,6 +212,9 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
     }
     NPK_TRY(name_folder(in, err));
     NPK_TRY(check_vacant(in, err));
+    NPK_TRY(check_tag_is_harmless(in, err));
+    notice_rope(in->job, model.opened);
+    notice_outdated(in);
     NPK_TRY(report_use(in, &base, report, err));
     return put_in_place(in, &model, &base, report, err);
 }

@@ -20,6 +20,7 @@ void npk_difference_add(npk_difference *sum, const npk_difference *later)
     }
     sum->determined += later->determined;
     sum->off += later->off;
+    sum->digest += later->digest;
     sum->biases_off += later->biases_off;
     if (later->excess > sum->excess) {
         sum->excess = later->excess;
@@ -134,6 +135,7 @@ static npk_status compare(band_pair *b, const npk_slot *slot, npk_error *err)
         b->found.determined = equal ? (uint64_t)b->rows * b->cols : 0;
         if (equal)
             return NPK_OK;
+        b->comparer->reader.digest = 0; /* the rows are read again */
     }
     if (keeps_source_codes(slot, b->want)) {
         NPK_TRY(compare_groups(b, slot->kind->planes != NPK_PLANES_FACTORED, err));
@@ -193,7 +195,9 @@ npk_status npk_compare_band(npk_comparer *comparer, const npk_pairing *pairing, 
     };
     if (!b.got_values || !b.want_values)
         return npk_no_memory(err);
+    comparer->reader.digest = 0;
     NPK_TRY(compare(&b, pairing->slot, err));
+    b.found.digest = comparer->reader.digest;
     if (pairing->want_bias)
         NPK_TRY(compare_bias(&b, pairing, err));
     npk_difference_add(sum, &b.found);

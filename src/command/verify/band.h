@@ -21,6 +21,7 @@ typedef struct {
     uint64_t determined, off;
     uint32_t off_row, off_col;
     uint64_t biases_off;
+    uint64_t digest; /* of the source's rows */
 
     /* The row with the most squared error beyond a quarter of its own squared norm. */
     double excess;

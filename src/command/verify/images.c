@@ -258,6 +258,25 @@ static npk_status check_folder(verifier *v, const char *path, const npk_layout *
     return status;
 }
 
+/* However many of those images are wrong, the fault is the config's. */
+static npk_status check_named_folder(const verifier *v, const npk_images_place *place,
+                                     npk_error *err)
+{
+    npk_notes findings = {0};
+    verifier other = {v->job, v->model, &findings, npk_json_array(), {0}};
+    npk_status status = check_folder(&other, place->recorded, place->layout, err);
+    if (npk_notes_count(&findings))
+        npk_notes_add(
+            v->problems, NPK_CONFIG_FILE,
+            "%s names %s, whose images are not this model's (%s: %s); 'npu-pack stream' repairs it",
+            npk_engine(place->layout)->dir_key, place->recorded,
+            npk_notes_at(&findings, 0)->subject, npk_notes_at(&findings, 0)->message);
+    npk_json_free(other.summaries);
+    npk_arena_free(&other.arena);
+    npk_notes_free(&findings);
+    return status;
+}
+
 /* The images that the engine would load, and the kernels that it would run on them. */
 static npk_status check_declared(verifier *v, const char *dir, const npk_json *config,
                                  const npk_images_place *place, npk_error *err)
@@ -280,6 +299,11 @@ static npk_status check_declared(verifier *v, const char *dir, const npk_json *c
         if (npk_path_is_absolute(place->recorded))
             NPK_TRY(load_index(v, place->recorded, &index, err));
         check_version(v, place->recorded, index.layout, place->layout);
+        /* A copied directory still names the original's images, which may have changed since. */
+        if (npk_path_is_absolute(place->recorded) &&
+            npk_os_kind(place->recorded) == NPK_DIRECTORY &&
+            !npk_is_same_file(place->recorded, place->dir.text))
+            NPK_TRY(check_named_folder(v, place, err));
     }
     return check_folder(v, place->dir.text, place->layout, err);
 }

@@ -12,7 +12,11 @@ typedef struct {
     npk_model *model;             /* NULL if nothing says what the tensors are */
     npk_model *source;            /* or NULL */
     bool will_be_decoded;         /* NaN is then left to the reader, which names its row */
+    bool will_be_installed;       /* install mends the tokenizer's settings, so those pass */
     npk_notes problems;
+    /* For faults that an import with a manifest of version 1 could write, and that so are only
+     * notices in its directories. In any other this is `problems`. */
+    npk_notes *faults, old_faults;
     npk_index explained; /* entries for which the bytes pass has reported a problem */
 } npk_verifier;
 
@@ -28,5 +32,11 @@ npk_status npk_diagnose(npk_reader *reader, const npk_slot *slot, uint32_t part,
 
 /* Without a source, a tied head can still be held against the embedding. */
 npk_status npk_diagnose_head(npk_verifier *v, npk_error *err);
+
+/* config.c: config.json against its target, the tensors, and any source. */
+npk_status npk_verify_config(npk_verifier *v, npk_error *err);
+
+/* text.c: the tokenizer files and templates against each other, the config, and any source. */
+npk_status npk_verify_text(npk_verifier *v, npk_error *err);
 
 #endif

@@ -16,6 +16,7 @@
 enum { MAX_DIAGNOSES = 64, MAX_LISTED = 4096, ERROR_DIGITS = 4 };
 
 typedef struct {
+
     npk_pairing pairing;
     npk_difference found;
     double error;
@@ -28,6 +29,7 @@ typedef struct {
     npk_pieces items;
     npk_difference *results;
     npk_comparer *comparers;
+    npk_tensor plain_head; /* the source's, unfolded */
 } value_pass;
 
 static npk_status compare_item(void *context, size_t index, int worker, npk_error *err)
@@ -56,6 +58,10 @@ static void pair_up(value_pass *pass, const npk_slot *slot, uint32_t part)
 {
     npk_verifier *v = pass->v;
     const npk_tensor *held = slot->parts[part], *want = npk_model_find(v->source, held->name);
+    if (want && slot->is_unfolded) {
+        pass->plain_head = npk_model_unfolded(v->source, want);
+        want = &pass->plain_head;
+    }
     bool padded_vocab = want && held->rule->rows == NPK_VOCAB &&
                         held->rows == NPK_ROUND_UP(want->rows, NPK_BAND_ROWS);
     if (!want)
@@ -80,6 +86,26 @@ static const npk_manifest_tensor *own_record(const npk_verifier *v, const npk_pa
     return same ? record : NULL;
 }
 
+/* The import's digest of the source's tensor, or 0 if this source cannot be held against it. Kinds
+ * of file differ in how they offset norms, and in the order of a delta net's columns. */
+static uint64_t recorded_digest(const npk_verifier *v, const npk_pairing *pairing)
+{
+    const npk_manifest_tensor *record =
+        v->manifest ? npk_index_get(&v->manifest->by_name, pairing->slot->entry.name) : NULL;
+    if (!record || !npk_equal(record->source_type, pairing->want->store->type))
+        return 0;
+    const npk_rule *rule = pairing->want->rule;
+    bool same_bytes = npk_equal(v->manifest->source_format, v->source->format) ||
+                      (rule->rows != NPK_ONE && rule->storage != NPK_AS_DELTA_OUT);
+    return same_bytes ? record->source_digest : 0;
+}
+
+static bool is_another_tensor(const npk_verifier *v, const comparison *c)
+{
+    uint64_t recorded = recorded_digest(v, &c->pairing);
+    return recorded && c->found.digest && !c->pairing.part && recorded != c->found.digest;
+}
+
 /* Appends what is wrong with a tensor, if anything is, and gives the row to look at. */
 static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, uint32_t *row)
 {
@@ -100,6 +126,7 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     bool may_differ = !record && slot->form != NPK_FORM_T2 && !is_vector &&
                       (v->manifest || found->off > found->determined / 16);
     *row = found->excess > 0 ? found->worst_row : found->off_row;
+
     if (c->error > limit && record)
         npk_text_printf(wrong,
                         "is off from the source by %.3g relative RMS, where the import "
@@ -119,6 +146,10 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
                         found->biases_off);
     else if (found->excess > 0.05 * found->loss.norm / c->pairing.rows)
         npk_text_printf(wrong, "has a row, %" PRIu32 ", that is far from the source's", *row);
+    if (is_another_tensor(v, c))
+        npk_text_printf(wrong,
+                        "%swas not made from this source: the import read other %s values for it",
+                        wrong->length ? ", and " : "", c->pairing.want->store->type);
 }
 
 static npk_status report_wrong(value_pass *pass, npk_error *err)
@@ -192,6 +223,33 @@ static npk_status list_work(value_pass *pass, size_t *scratch, npk_error *err)
     return NPK_OK;
 }
 
+/* A fused slot has one digest, which its first part gets. The parts are neighbours. */
+static void add_up_digests(value_pass *pass)
+{
+    for (size_t i = pass->count; i-- > 1;)
+        if (pass->all[i].pairing.slot == pass->all[i - 1].pairing.slot)
+            pass->all[i - 1].found.digest += pass->all[i].found.digest;
+}
+
+static void notice_other_types(const value_pass *pass)
+{
+    const npk_verifier *v = pass->v;
+    size_t unknown = 0;
+    for (size_t i = 0; i < pass->count; i++) {
+        const comparison *c = &pass->all[i];
+        unknown += c->pairing.want->rows > 1 && c->error > 0 && !c->found.determined &&
+                   !(c->found.digest && recorded_digest(v, &c->pairing));
+    }
+    if (unknown && v->manifest)
+        npk_notice(v->job,
+                   "%zu matrices were compared by value alone, which a fine-tune of the model can "
+                   "pass too: %s",
+                   unknown,
+                   v->manifest->version < 2
+                       ? "the manifest has no digests of its source"
+                       : "this source has them in another type or format than the import read");
+}
+
 static npk_status do_pass(value_pass *pass, npk_json *report, npk_error *err)
 {
     size_t scratch = 0;
@@ -203,10 +261,12 @@ static npk_status do_pass(value_pass *pass, npk_json *report, npk_error *err)
                              pass->items.count, compare_item, pass, err));
     for (size_t i = 0; i < pass->items.count; i++)
         npk_difference_add(&pass->all[pass->items.pieces[i].owner].found, &pass->results[i]);
+    add_up_digests(pass);
     for (size_t i = 0; i < pass->count; i++)
         pass->all[i].error = npk_relative_error(&pass->all[i].found.loss);
     qsort(pass->all, pass->count, sizeof *pass->all, worst_first);
     npk_json_put(report, "errors", errors_json(pass));
+    notice_other_types(pass);
     return report_wrong(pass, err);
 }
 
@@ -223,7 +283,7 @@ npk_status npk_verify_values(npk_verifier *v, npk_json *report, npk_error *err)
     };
     bool clamp = v->source->options.clamp;
     for (size_t i = 0; pass.comparers && i < threads; i++)
-        pass.comparers[i].reader = (npk_reader){.cpu = job->cpu, .clamp = clamp};
+        pass.comparers[i].reader = (npk_reader){.cpu = job->cpu, .clamp = clamp, .digests = true};
     npk_status status =
         pass.all && pass.comparers ? do_pass(&pass, report, err) : npk_no_memory(err);
     for (size_t i = 0; pass.comparers && i < threads; i++)

@@ -7,7 +7,6 @@
 #include "base/files.h"
 #include "command/verify/images.h"
 #include "command/verify/passes.h"
-#include "model/rope_tensors.h"
 #include "source/open.h"
 
 static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
@@ -96,38 +95,13 @@ static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *er
     for (size_t i = 0; i < manifest->files.count; i++) {
         const char *name = manifest->files.items[i];
         if (!npk_dir_has(dir, name) && !npk_equal(name, NPK_CONFIG_FILE) &&
-            npk_ends_with(name, ".json"))
+            (npk_ends_with(name, ".json") || npk_ends_with(name, ".jinja")))
             npk_notes_add(&v->problems, name, "was written by the import, but is missing");
     }
     for (size_t i = 0; i < manifest->incomplete.count; i++)
         npk_notes_add(&v->problems, NPK_MANIFEST_FILE, "the import left a gap: %s",
                       (const char *)manifest->incomplete.items[i]);
     return check_header(v, err);
-}
-
-/* A GGUF has Llama 3's or Phi's RoPE scaling as tensors alone. A config may state the same. */
-static npk_status compare_arithmetic(npk_verifier *v, npk_error *err)
-{
-    npk_arch stated = v->model->arch, wanted = v->source->arch;
-    bool same_divisors = false;
-    if (wanted.rope.type == NPK_ROPE_PLAIN && stated.rope.type != NPK_ROPE_PLAIN)
-        NPK_TRY(npk_rope_matches_tensors(&stated.rope, v->source, &same_divisors, err));
-    if (same_divisors) {
-        wanted.rope = stated.rope;
-        wanted.rope.theta = v->source->arch.rope.theta;
-    }
-    npk_arch_compare(&stated, &v->model->dims, &wanted, &v->source->dims, &v->problems);
-    return NPK_OK;
-}
-
-static npk_status compare_configs(npk_verifier *v, npk_error *err)
-{
-    const npk_dims *wanted = &v->source->dims;
-    npk_dims stated = v->model->dims;
-    if (stated.vocab == NPK_ROUND_UP(wanted->vocab, NPK_BAND_ROWS))
-        stated.vocab = wanted->vocab;
-    npk_dims_compare(&stated, NPK_CONFIG_FILE, wanted, "the source", NPK_CONFIG_FILE, &v->problems);
-    return compare_arithmetic(v, err);
 }
 
 static void compare_models(npk_verifier *v)
@@ -142,7 +116,9 @@ static void compare_models(npk_verifier *v)
         const npk_tensor *tensor = source->tensors.items[i];
         npk_name name = npk_stored_name(model->family, tensor->name);
         if (!npk_rule_is_required(tensor->rule, &source->dims, tensor->layer) &&
-            !npk_name_is_draft(tensor->name) && !npk_safetensors_find(v->header, name.text))
+            !npk_name_is_draft(tensor->name) &&
+            !npk_rule_is_shared(tensor->rule, &source->dims, tensor->layer) &&
+            !npk_safetensors_find(v->header, name.text))
             npk_notes_add(&v->problems, name.text, "is in the source, but not in the container");
     }
 }
@@ -156,6 +132,7 @@ static npk_status do_checks(npk_verifier *v, const char *path, const char *again
     if (against)
         NPK_TRY(open_source(v, against, err));
     NPK_TRY(open_model(v, path, &input, err));
+    v->faults = v->manifest && v->manifest->version < 2 ? &v->old_faults : &v->problems;
     if (v->manifest)
         NPK_TRY(check_manifest(v, input.dir.text, err));
     else
@@ -163,10 +140,13 @@ static npk_status do_checks(npk_verifier *v, const char *path, const char *again
                                  npk_safetensors_check_tail(v->header, &reason), &reason, err));
     NPK_TRY(npk_verify_bytes(v, err));
     bool has_config = v->model && v->model->container->has_config;
-    if (has_config && v->model->encoding->target->check)
-        v->model->encoding->target->check(v->job, v->model);
-    if (has_config && v->source)
-        NPK_TRY(compare_configs(v, err));
+    if (has_config)
+        NPK_TRY(npk_verify_config(v, err));
+    if (has_config && input.is_folder)
+        NPK_TRY(npk_verify_text(v, err));
+    for (size_t i = 0; i < npk_notes_count(&v->old_faults); i++)
+        npk_notice(v->job, "%s: %s", npk_notes_at(&v->old_faults, i)->subject,
+                   npk_notes_at(&v->old_faults, i)->message);
     if (v->model && v->source) {
         compare_models(v);
         NPK_TRY(npk_verify_values(v, report, err));
@@ -199,6 +179,14 @@ static npk_status verdict(const npk_notes *problems, const char *path, npk_error
                     count == 1 ? "," : "s, the first", npk_notes_at(problems, 0)->subject);
 }
 
+static void release(npk_verifier *v)
+{
+    npk_model_free(v->source);
+    npk_notes_free(&v->problems);
+    npk_notes_free(&v->old_faults);
+    npk_arena_free(&v->arena);
+}
+
 npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
                            npk_error *err)
 {
@@ -221,9 +209,7 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
         status = verdict(&v.problems, path, err);
     npk_json_free(report);
     npk_model_free(v.model);
-    npk_model_free(v.source);
-    npk_notes_free(&v.problems);
-    npk_arena_free(&v.arena);
+    release(&v);
     return status;
 }
 
@@ -240,7 +226,18 @@ npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err)
     npk_status status = npk_verify_bytes(&v, err);
     if (status == NPK_OK)
         status = npk_notes_refuse(&v.problems, model->path, err);
-    npk_notes_free(&v.problems);
-    npk_arena_free(&v.arena);
+    release(&v);
+    return status;
+}
+
+npk_status npk_verify_before_install(npk_job *job, const char *dir, npk_model **model,
+                                     npk_error *err)
+{
+    npk_verifier v = {.job = job, .will_be_installed = true};
+    npk_status status = do_checks(&v, dir, NULL, NULL, err);
+    if (status == NPK_OK)
+        status = npk_notes_refuse(&v.problems, dir, err);
+    *model = v.model;
+    release(&v);
     return status;
 }

@@ -14,4 +14,9 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
  * new checksums. It reads the whole file. A model of any other format passes. */
 npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err);
 
+/* Refuses a directory in which `verify` would find a problem that install does not mend. The caller
+ * frees *model whatever this returns; it is NULL for a kind of model that we do not know. */
+npk_status npk_verify_before_install(npk_job *job, const char *dir, npk_model **model,
+                                     npk_error *err);
+
 #endif

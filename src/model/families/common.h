@@ -24,7 +24,7 @@ void npk_normalise_routing(const npk_gguf_keys *keys);
 
 /* What one family lends to its descendants. */
 extern const npk_rule npk_llama_rules[], npk_qwen35_rules[], npk_gemma_norm_rules[];
-extern const char npk_llama_defaults[];
+extern const char npk_llama_defaults[], npk_gemma_gguf_defaults[];
 void npk_qwen35_configure(const npk_gguf_keys *keys);
 const char *npk_qwen35_layer_type(const npk_gguf_keys *keys, size_t layer);
 

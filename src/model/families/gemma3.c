@@ -15,6 +15,9 @@ static const char defaults[] = JSON({
     "rms_norm_eps": 1e-06, "rope_theta": 1000000.0, "rope_local_base_freq": 10000.0,
     "tie_word_embeddings": true, "query_pre_attn_scalar": 256, "sliding_window": 4096,
     "sliding_window_pattern": 6});
+
+const char npk_gemma_gguf_defaults[] = JSON({
+    "rms_norm_eps": 1e-06, "rope_theta": 1000000.0, "rope_local_base_freq": 10000.0});
 /* clang-format on */
 
 /* A GGUF need not state the window's pattern, and never states the scale of the queries. The 27B,
@@ -28,16 +31,26 @@ static void configure(const npk_gguf_keys *keys)
     npk_json_put_int(keys->config, "query_pre_attn_scalar",
                      is_27b ? npk_config_size(keys, "hidden_size") / heads
                             : npk_config_size(keys, "head_dim"));
+
+    /* Ollama's older files, which lack rope.freq_base, also leave out the scaling that every size
+     * with a long context has. */
+    if (!npk_gguf_key(keys, "rope.freq_base") &&
+        npk_config_size(keys, "max_position_embeddings") >= 131072) {
+        npk_json *scaling = npk_json_object();
+        npk_json_put_string(scaling, "rope_type", "linear");
+        npk_json_put(scaling, "factor", npk_json_real(8, 1));
+        npk_json_put(keys->config, "rope_scaling", scaling);
+    }
 }
 
 const npk_family npk_gemma3 = {
     .name = "gemma3",
-    .types = {{"gemma3", "Gemma3ForCausalLM"}, {.name = "gemma3_text"}},
+    .types = {{"gemma3", "Gemma3ForCausalLM", .gguf = "gemma3"}, {.name = "gemma3_text"}},
     .rules = {npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
               npk_common_rules, npk_dense_rules},
     .activation = NPK_GELU_TANH,
     .local_theta = 10000,
     .scales_embedding = true,
-    .gguf = {.architecture = "gemma3", .configure = configure},
+    .gguf = {.defaults = npk_gemma_gguf_defaults, .configure = configure},
     .hf = {.model_type = "gemma3_text", .defaults = defaults, .offsets_norms = true},
 };

@@ -26,6 +26,8 @@ static void configure(const npk_gguf_keys *keys)
     npk_gguf_int_at(widths, widths ? widths->count - 1 : 0, &last);
     npk_json_put_bool(keys->config, "use_double_wide_mlp",
                       last > npk_gguf_size(keys, "feed_forward_length"));
+    npk_json_put_shared(keys->config, "vocab_size_per_layer_input",
+                        npk_json_get(keys->config, "vocab_size"));
     if (npk_gguf_key(keys, "attention.key_length_swa"))
         npk_json_put_int(keys->config, "global_head_dim",
                          npk_gguf_size(keys, "attention.key_length"));
@@ -33,12 +35,12 @@ static void configure(const npk_gguf_keys *keys)
 
 const npk_family npk_gemma4 = {
     .name = "gemma4",
-    .types = {{"gemma4", "Gemma4ForCausalLM"}, {.name = "gemma4_text"}},
+    .types = {{"gemma4", "Gemma4ForCausalLM", .gguf = "gemma4"}, {.name = "gemma4_text"}},
     .rules = {rules, npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
               npk_common_rules, npk_dense_rules},
     .activation = NPK_GELU_TANH,
     .local_theta = 10000,
     .scales_embedding = true,
     .unscaled_scores = true,
-    .gguf = {.architecture = "gemma4", .configure = configure},
+    .gguf = {.defaults = npk_gemma_gguf_defaults, .configure = configure},
 };

@@ -33,7 +33,11 @@ static const char *layer_type(const npk_gguf_keys *keys, size_t layer)
 
 const npk_family npk_gpt_oss = {
     .name = "gpt-oss",
-    .types = {{"gpt_oss", "GptOssForCausalLM"}},
+    .types = {{"gpt_oss", "GptOssForCausalLM", .gguf = "gpt-oss gptoss"}},
     .rules = {rules, npk_post_attention_norm_rules, npk_common_rules},
-    .gguf = {.architecture = "gpt-oss", .configure = configure, .layer_type = layer_type},
+    .gguf = {.defaults = JSON({"rms_norm_eps" : 1e-05, "rope_theta" : 150000.0}),
+             .scaling_type = "yarn",
+             .splitter = "gpt-4o",
+             .configure = configure,
+             .layer_type = layer_type},
 };

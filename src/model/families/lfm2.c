@@ -22,8 +22,8 @@ static const char *layer_type(const npk_gguf_keys *keys, size_t layer)
 
 const npk_family npk_lfm2 = {
     .name = "lfm2",
-    .types = {{"lfm2", "Lfm2ForCausalLM"}},
+    .types = {{"lfm2", "Lfm2ForCausalLM", .gguf = "lfm2"}},
     .rules = {rules, npk_qk_norm_rules, npk_common_rules, npk_dense_rules},
-    .gguf = {.architecture = "lfm2", .layer_type = layer_type},
+    .gguf = {.splitter = "lfm2", .layer_type = layer_type},
     .embedding_name = "model.token_embd.weight",
 };

@@ -19,13 +19,17 @@ const char npk_llama_defaults[] = JSON({
     "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 2048,
     "hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
     "tie_word_embeddings": false});
+
+static const char mistral[] = JSON({
+    "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072,
+    "sliding_window": 4096});
 /* clang-format on */
 
 const npk_family npk_llama = {
     .name = "llama",
-    .types = {{"llama", "LlamaForCausalLM"}, {"mistral", "MistralForCausalLM"}},
+    .types = {{"llama", "LlamaForCausalLM", .gguf = "llama"},
+              {"mistral", "MistralForCausalLM", .defaults = mistral}},
     .rules = {npk_llama_rules, npk_common_rules, npk_dense_rules},
     .recipe = npk_dense_recipe,
-    .gguf = {.architecture = "llama"},
     .hf = {.model_type = "llama", .defaults = npk_llama_defaults},
 };

@@ -4,9 +4,9 @@
 
 const npk_family npk_nanbeige = {
     .name = "nanbeige",
-    .types = {{"llama", "LlamaForCausalLM"}},
+    .types = {{"llama", "LlamaForCausalLM", .gguf = "llama"}},
     .rules = {npk_llama_rules, npk_common_rules, npk_dense_rules},
     .recipe = npk_dense_recipe,
-    .gguf = {.architecture = "llama", .basename = "Nanbeige"},
+    .gguf = {.basename = "Nanbeige"},
     .hf = {.model_type = "llama", .defaults = npk_llama_defaults},
 };

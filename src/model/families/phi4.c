@@ -28,8 +28,8 @@ static const char defaults[] = JSON({
 
 const npk_family npk_phi4 = {
     .name = "phi4",
-    .types = {{"phi3", "Phi3ForCausalLM"}},
+    .types = {{"phi3", "Phi3ForCausalLM", .gguf = "phi3"}},
     .rules = {rules, npk_common_rules, npk_dense_rules},
-    .gguf = {.architecture = "phi3"},
+    .gguf = {.strips_after_turns = true},
     .hf = {.model_type = "phi3", .defaults = defaults},
 };

@@ -70,13 +70,11 @@ const char *npk_qwen35_layer_type(const npk_gguf_keys *keys, size_t layer)
 
 const npk_family npk_qwen35 = {
     .name = "qwen35",
-    .types = {{"qwen3_5", "Qwen3_5ForCausalLM"}, {.name = "qwen3_5_text"}},
+    .types = {{"qwen3_5", "Qwen3_5ForCausalLM", .gguf = "qwen35"}, {.name = "qwen3_5_text"}},
     .rules = {npk_qwen35_rules, npk_post_attention_norm_rules, npk_qk_norm_rules, npk_common_rules,
               npk_dense_rules, draft},
     .recipe = npk_dense_recipe,
     .window_needs_switch = true,
-    .gguf = {.architecture = "qwen35",
-             .configure = npk_qwen35_configure,
-             .layer_type = npk_qwen35_layer_type},
+    .gguf = {.configure = npk_qwen35_configure, .layer_type = npk_qwen35_layer_type},
     .hf = {.model_type = "qwen3_5_text", .defaults = defaults, .offsets_norms = true},
 };

@@ -30,12 +30,11 @@ static void configure(const npk_gguf_keys *keys)
 
 const npk_family npk_qwen35moe = {
     .name = "qwen35moe",
-    .types = {{"qwen3_5_moe", "Qwen3_5MoeForCausalLM"}, {.name = "qwen3_5_moe_text"}},
+    .types = {{"qwen3_5_moe", "Qwen3_5MoeForCausalLM", .gguf = "qwen35moe"},
+              {.name = "qwen3_5_moe_text"}},
     .rules = {npk_qwen35_rules, npk_post_attention_norm_rules, npk_qk_norm_rules, npk_common_rules,
               experts},
     .window_needs_switch = true,
-    .gguf = {.architecture = "qwen35moe",
-             .configure = configure,
-             .layer_type = npk_qwen35_layer_type},
+    .gguf = {.configure = configure, .layer_type = npk_qwen35_layer_type},
     .layer_prefix = "model.layer.",
 };

@@ -24,8 +24,8 @@ static const npk_rule experts[] = {
 
 const npk_family npk_qwen3moe = {
     .name = "qwen3moe",
-    .types = {{"qwen3moe", "Qwen3MoeForCausalLM"}, {.name = "qwen3_moe"}},
+    .types = {{"qwen3moe", "Qwen3MoeForCausalLM", .gguf = "qwen3moe"}, {.name = "qwen3_moe"}},
     .rules = {npk_qk_norm_rules, npk_common_rules, experts},
     .window_needs_switch = true,
-    .gguf = {.architecture = "qwen3moe", .configure = npk_normalise_routing},
+    .gguf = {.configure = npk_normalise_routing},
 };

@@ -1,8 +1,10 @@
 /* From a GGUF's metadata to a flat Hugging Face config. */
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/checked.h"
+#include "model/config.h"
 #include "model/gguf_keys.h"
 #include "source/gguf/source.h"
 
@@ -42,6 +44,8 @@ static const key_pair sizes[] = {
 
 static const key_pair reals[] = {
     {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+    {"rope.global.freq_base", "rope_theta"},
+    {"rope.local.freq_base", "rope_local_base_freq"},
     {"rope.freq_base", "rope_theta"},
     {"rope.freq_base_swa", "rope_local_base_freq"},
     {"final_logit_softcapping", "final_logit_softcapping"},
@@ -52,6 +56,12 @@ static double real_or(const npk_gguf_keys *keys, const char *key, double fallbac
 {
     npk_gguf_real_at(npk_gguf_key(keys, key), 0, &fallback);
     return fallback;
+}
+
+static bool flag_or(const npk_gguf_keys *keys, const char *key, bool fallback)
+{
+    const npk_gguf_value *value = npk_gguf_key(keys, key);
+    return value ? npk_gguf_get_bool(keys->gguf, value->key, fallback) : fallback;
 }
 
 static void copy_numbers(const npk_gguf_keys *keys, npk_notes *refusals)
@@ -138,10 +148,23 @@ static void put_family_keys(const npk_gguf_keys *keys, const npk_family *family)
         family->gguf.configure(keys);
 }
 
-static void put_rope(const npk_gguf_keys *keys, npk_notes *refusals)
+/* llama.cpp's attn_factor multiplies YaRN's own gain, where a config's key replaces it. */
+static void put_yarn_settings(const npk_gguf_keys *keys, npk_json *scaling, double factor)
+{
+    double times = real_or(keys, "rope.scaling.attn_factor", 1);
+    double gain = npk_json_get_real(scaling, "attention_factor", 1 + 0.1 * log(fmax(factor, 1)));
+    if (!npk_equal(npk_json_get_string(scaling, "rope_type", NULL), "yarn"))
+        return;
+    if (times != 1)
+        npk_json_put(scaling, "attention_factor", npk_json_real(times * gain, F32_DIGITS));
+    if (!flag_or(keys, "rope.scaling.yarn_truncate", true))
+        npk_json_put_bool(scaling, "truncate", false);
+}
+
+static void put_rope(const npk_gguf_keys *keys, const npk_family *family, npk_notes *refusals)
 {
     static const key_pair scaling_reals[] = {
-        {"rope.scaling.attn_factor", "attention_factor"},
+
         {"rope.scaling.yarn_attn_factor", "attention_factor"},
         {"rope.scaling.yarn_beta_fast", "beta_fast"},
         {"rope.scaling.yarn_beta_slow", "beta_slow"},
@@ -154,7 +177,8 @@ static void put_rope(const npk_gguf_keys *keys, npk_notes *refusals)
 
     const npk_gguf_string *stated = npk_gguf_string_at(npk_gguf_key(keys, "rope.scaling.type"), 0);
     double factor = real_or(keys, "rope.scaling.factor", real_or(keys, "rope.scale_linear", 0));
-    const char *type = stated ? stated->text : "linear";
+    const char *type = stated ? stated->text : family->gguf.scaling_type;
+    type = type ? type : "linear";
     if (npk_equal(type, "none") || npk_equal(type, "longrope") || factor == 0 || factor == 1)
         return; /* Phi's long RoPE travels as two tensors */
     if (!(npk_equal(type, "linear") || npk_equal(type, "yarn")) || !isfinite(factor) ||
@@ -174,6 +198,7 @@ static void put_rope(const npk_gguf_keys *keys, npk_notes *refusals)
         if (value > 0 && isfinite(value))
             npk_json_put(scaling, scaling_reals[i].config, npk_json_real(value, F32_DIGITS));
     }
+    put_yarn_settings(keys, scaling, factor);
     npk_json_put(keys->config, "rope_scaling", scaling);
 }
 
@@ -204,6 +229,35 @@ static void refuse_scales(const npk_gguf_keys *keys, const npk_family *family, n
     }
 }
 
+/* Keys that are read outside the tables above, or that say nothing about the arithmetic of text. */
+#define OTHER_KEYS                                                                                 \
+    "vocab_size vision.* audio.* mm.* *_token_id n_deepstack_layers nextn_predict_layers ssm.* "   \
+    "attention.value_length* attention.sliding_window_pattern attention.recurrent_layers "         \
+    "attention.causal attention.scale attention.clamp_kqv attention.max_alibi_bias "               \
+    "embedding_scale residual_scale logit_scale expert_weights_scale rope.dimension_* *mrope_* "   \
+    "rope.scale_linear rope.scaling.type rope.scaling.factor rope.scaling.attn_factor "            \
+    "rope.scaling.finetuned rope.scaling.yarn_*"
+
+static void notice_unknown_keys(npk_job *job, const npk_gguf_keys *keys, const char *origin)
+{
+    npk_text unknown = {0};
+    size_t length = strlen(keys->architecture);
+    for (size_t i = 0; i < keys->gguf->values.count; i++) {
+        const char *whole = ((const npk_gguf_value *)keys->gguf->values.items[i])->key;
+        if (!npk_starts_with(whole, keys->architecture) || whole[length] != '.')
+            continue;
+        const char *key = whole + length + 1;
+        bool known = npk_matches_any(key, OTHER_KEYS);
+        for (size_t j = 0; j < NPK_COUNT(sizes); j++)
+            known |= npk_equal(sizes[j].gguf, key);
+        for (size_t j = 0; j < NPK_COUNT(reals); j++)
+            known |= npk_equal(reals[j].gguf, key);
+        if (!known)
+            npk_text_printf(&unknown, ", %.80s", whole);
+    }
+    npk_notice_unknown_keys(job, origin, &unknown);
+}
+
 static npk_status find_family(const npk_gguf *gguf, const npk_family **family, npk_error *err)
 {
     const char *architecture = npk_gguf_get_string(gguf, "general.architecture", NULL);
@@ -230,27 +284,36 @@ npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err)
 {
     const npk_family *family;
     NPK_TRY(find_family(model->gguf, &family, err));
-    npk_gguf_keys keys = {model->gguf, family->gguf.architecture, NULL};
+    npk_gguf_keys keys = {model->gguf, npk_gguf_get_string(model->gguf, "general.architecture", ""),
+                          NULL};
+    const npk_model_type *type = npk_family_gguf_type(family, keys.architecture);
     const npk_gguf_tensor *embedding = npk_gguf_find_tensor(keys.gguf, "token_embd.weight");
     if (!embedding)
         return npk_refuse(err, "%s: token_embd.weight is missing", model->path);
 
     keys.config = npk_json_object();
+    NPK_TRY(npk_json_own(&model->arena, keys.config, err));
     npk_json *architectures = npk_json_array();
     npk_json_push(architectures, npk_json_string(family->types[0].architecture));
     npk_json_put(keys.config, "architectures", architectures);
-    npk_json_put_string(keys.config, "model_type", family->types[0].name);
+    npk_json_put_string(keys.config, "model_type", type->name);
     copy_numbers(&keys, &model->refusals);
     npk_json_put_int(keys.config, "vocab_size", embedding->dims[1]);
     npk_json_put_bool(keys.config, "tie_word_embeddings", !has_tensor(&keys, "output.weight"));
     npk_json_put_string(keys.config, "torch_dtype", "bfloat16");
+    NPK_TRY(npk_config_fill(keys.config, family->gguf.defaults, err));
     derive_sizes(&keys);
     put_family_keys(&keys, family);
-    put_rope(&keys, &model->refusals);
+    put_rope(&keys, family, &model->refusals);
     put_layer_types(&keys, family);
     refuse_scales(&keys, family, &model->refusals);
+    if (!flag_or(&keys, "attention.causal", true))
+        npk_notes_add(&model->refusals, NULL,
+                      "%s.attention.causal is false, but the runtimes attend causally",
+                      keys.architecture);
+    notice_unknown_keys(job, &keys, model->name);
     if (npk_gguf_key(&keys, "vision.block_count") || npk_gguf_key(&keys, "audio.block_count"))
         npk_notice(job, "%s has a vision or audio tower; only its language weights are converted",
                    model->name);
-    return npk_model_set_config(model, family, keys.config, model->path, err);
+    return npk_model_set_config(model, family, npk_json_share(keys.config), model->path, err);
 }

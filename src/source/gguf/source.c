@@ -19,6 +19,11 @@ static npk_name tensor_name(const npk_model *model, const npk_rule *rule, int la
     return name;
 }
 
+static const char *architecture_of(const npk_model *model)
+{
+    return npk_gguf_get_string(model->gguf, "general.architecture", "");
+}
+
 /* Splits "blk.7.attn_q.weight" into 7 and "attn_q.weight". Any other name has layer -1. */
 static const char *split_name(const char *name, int *layer)
 {
@@ -67,7 +72,7 @@ static npk_rules matching_rules(const npk_rules *all, const npk_dims *dims, cons
     return found;
 }
 
-/* The same for tensors that llama.cpp's converter stacks: Qwen3.5's always, attention's on request.
+/* The same for tensors that some converter stacks, or calls by another name.
  */
 static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const char *suffix,
                                int layer)
@@ -76,12 +81,30 @@ static npk_rules stacked_rules(const npk_rules *all, const npk_dims *dims, const
         {"attn_qkv_gate.weight", "attn_qkv.weight", "attn_gate.weight"},
         {"ssm_beta_alpha.weight", "ssm_beta.weight", "ssm_alpha.weight"},
         {"attn_qkv.weight", "attn_q.weight", "attn_k.weight", "attn_v.weight"},
+
+        /* Ollama's names. */
+        {"attn_out.weight", "attn_output.weight"},
+        {"attn_out.bias", "attn_output.bias"},
+        {"attn_sinks", "attn_sinks.weight"},
+        {"ffn_norm.weight", "post_attention_norm.weight"},
+        {"ssm_dt", "ssm_dt.bias"},
+        {"output_norm.weight", "token_embd_norm.weight"},
     };
     npk_rules found = {{NULL}};
     for (size_t i = 0; i < NPK_COUNT(stacks); i++)
         for (size_t part = 0; npk_equal(stacks[i][0], suffix) && stacks[i][part + 1]; part++)
             found.at[part] = matching_rules(all, dims, stacks[i][part + 1], layer).at[0];
     return found;
+}
+
+/* Ollama's files say whether their value heads were tiled. */
+static npk_reorder reorder_of(const npk_model *model, const npk_rule *rule)
+{
+    npk_name key;
+    snprintf(key.text, sizeof key.text, "%s.ssm.v_head_reordered", architecture_of(model));
+    bool untiled =
+        rule->reorder == NPK_TILED_VALUES && !npk_gguf_get_bool(model->gguf, key.text, true);
+    return untiled ? NPK_SAME_ORDER : rule->reorder;
 }
 
 static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, const npk_rules *rules,
@@ -105,8 +128,9 @@ static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, con
         view->rows = store->rows - first_row;
         if (rule[1] && wanted < view->rows)
             view->rows = (uint32_t)wanted;
-        view->row_order = order_of((*rule)->reorder, (*rule)->rows, dims);
-        view->col_order = order_of((*rule)->reorder, (*rule)->cols, dims);
+        npk_reorder reorder = reorder_of(model, *rule);
+        view->row_order = order_of(reorder, (*rule)->rows, dims);
+        view->col_order = order_of(reorder, (*rule)->cols, dims);
         view->rule = *rule;
         view->layer = layer;
         view->read_error = npk_gguf_store_rounding(store);
@@ -119,7 +143,7 @@ static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, con
 static bool is_prediction_layer(const npk_model *model, int layer)
 {
     npk_name key;
-    snprintf(key.text, sizeof key.text, "%s.block_count", model->family->gguf.architecture);
+    snprintf(key.text, sizeof key.text, "%s.block_count", architecture_of(model));
     return layer >= (int)model->dims.layers && layer < npk_gguf_get_int(model->gguf, key.text, 0);
 }
 
@@ -132,8 +156,7 @@ static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_g
     if (!rules.at[0])
         rules = stacked_rules(all, &model->dims, suffix, layer);
     bool predicts = is_prediction_layer(model, layer);
-    bool tower = npk_starts_with(tensor->name, "v.") || npk_starts_with(tensor->name, "a.") ||
-                 npk_starts_with(tensor->name, "mm.");
+    bool tower = npk_matches_any(tensor->name, "v.* a.* mm.* mtp.*");
     bool can_keep = rules.at[0] && npk_family_has_draft(model->family);
     if (tower || (predicts && !can_keep))
         return npk_list_push(&model->dropped, &model->arena, (void *)tensor->name, err);
@@ -141,7 +164,7 @@ static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_g
     if (layer >= (int)model->dims.layers && !predicts)
         npk_notes_add(&model->refusals, tensor->name,
                       "lies past the %" PRIu32 " layers that %s.block_count states",
-                      model->dims.layers, model->family->gguf.architecture);
+                      model->dims.layers, architecture_of(model));
     else if (!rules.at[0])
         npk_notes_add(&model->refusals, tensor->name, "a %s model has no such tensor",
                       model->family->name);

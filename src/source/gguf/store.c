@@ -25,8 +25,10 @@ static npk_status fetch(const gguf_store *from, npk_reader *reader, uint32_t fir
     *raw = buffer;
     if (!buffer)
         return npk_no_memory(err);
-    return npk_file_read(from->tensor->file, from->tensor->offset + first * from->row_bytes, buffer,
-                         size, err);
+    NPK_TRY(npk_file_read(from->tensor->file, from->tensor->offset + first * from->row_bytes,
+                          buffer, size, err));
+    npk_reader_digest(reader, buffer, count, from->row_bytes);
+    return NPK_OK;
 }
 
 static npk_status read_floats(const npk_store *store, npk_reader *reader, uint32_t first,

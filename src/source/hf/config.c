@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/foreign.h"
-#include "model/rope_tensors.h"
+#include "model/config.h"
 
 static npk_status refuse_quantised(const npk_json *config, const char *path, npk_error *err)
 {
@@ -78,9 +78,6 @@ static void refuse_arithmetic(npk_model *model)
     if (arch.activation != model->family->activation)
         npk_notes_add(refusals, "config.json", "hidden_act is '%.40s', but the runtimes compute %s",
                       arch.activation_name, npk_activation_name(model->family->activation));
-    if (npk_json_get_bool(config, "use_bidirectional_attention", false))
-        npk_notes_add(refusals, "config.json",
-                      "use_bidirectional_attention is set, but the runtimes attend causally");
     for (npk_json_member m = {0}; npk_json_next(config, &m);)
         if (m.value && strstr(m.key, "hadamard"))
             npk_notes_add(refusals, m.key, "a Hadamard fold is read from a GGUF only; use that");
@@ -88,31 +85,50 @@ static void refuse_arithmetic(npk_model *model)
 
 static npk_status apply_defaults(const npk_family *family, npk_json *config, npk_error *err)
 {
-    const char *text = family->hf.defaults;
-    npk_json *defaults;
-    NPK_TRY(npk_json_parse(text, strlen(text), family->name, &defaults, err));
-    for (npk_json_member m = {0}; npk_json_next(defaults, &m);)
-        put_if_absent(config, m.key, m.value);
-    if (!npk_json_get_bool(config, "use_sliding_window", true))
+    const npk_model_type *type =
+        npk_family_type(family, npk_json_get_string(config, "model_type", NULL));
+    NPK_TRY(npk_config_fill(config, type ? type->defaults : NULL, err));
+    bool states_layers = npk_json_get(config, "max_window_layers") != NULL;
+    NPK_TRY(npk_config_fill(config, family->hf.defaults, err));
+    if (!npk_json_get_bool(config, "use_sliding_window", true)) {
         npk_json_remove(config, "sliding_window"); /* Qwen states one that it does not use */
-
-    npk_json_free(defaults);
+        if (!states_layers)
+            npk_json_remove(config, "max_window_layers");
+    }
     return NPK_OK;
 }
 
-/* What does not even start as JSON is named for what it is, such as a saved error page. */
-static npk_status load(npk_arena *arena, const char *path, npk_json **config, npk_error *err)
+/* The keys of released configs that say nothing about the arithmetic of text, or that the tensors
+ * show anyway. */
+#define HARMLESS_KEYS                                                                              \
+    "_* architectures model_type auto_map *dtype *_version *_id *_ids *_index *_name *_path "      \
+    "*dropout* *_pdrop initializer_* use_cache cache_* pretraining_tp tie_* *_bias qk_norm "       \
+    "attn_output_gate output_* return_dict id2label label2id torchscript gradient_* router_aux_* " \
+    "mtp_* num_nextn_* unsloth* transformers* is_llama_config full_attn_mod vision_* image_* "     \
+    "mm_* "                                                                                        \
+    "audio_* *_lora task_* problem_type *length *_penalty temperature top_k top_p typical_p "      \
+    "do_sample num_beam* num_return_* interpolate_factor vocab_size_* quantization* *hadamard*"
+
+static bool has_effect(const npk_json *value)
 {
-    npk_file *file;
-    char first = 0;
-    NPK_TRY(npk_file_open_in(arena, path, &file, err));
-    NPK_TRY(npk_file_read(file, 0, &first, npk_file_size(file) > 0, err));
-    if (!first || !strchr("{ \t\r\n\xEF\xFE\xFF", first))
-        return npk_refuse_foreign(file, "a JSON object", err);
-    return npk_json_load(path, arena, config, err);
+    return value && npk_json_as_bool(value, true) && npk_json_as_real(value, 1) != 0 &&
+           (npk_json_type_of(value) != NPK_JSON_ARRAY || npk_json_length(value));
 }
 
-npk_status npk_hf_read_config(npk_model *model, npk_error *err)
+static void notice_unknown_keys(npk_job *job, const npk_json *config)
+{
+    npk_text keys = {0};
+    for (npk_json_member m = {0}; npk_json_next(config, &m);)
+        if (has_effect(m.value) && !npk_dims_has_key(m.key) && !npk_arch_has_key(m.key) &&
+            !npk_matches_any(m.key, HARMLESS_KEYS))
+            npk_text_printf(&keys, ", %.60s", m.key);
+    for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "rope_scaling"), &m);)
+        if (has_effect(m.value) && !npk_rope_has_key(m.key))
+            npk_text_printf(&keys, ", rope_scaling.%.60s", m.key);
+    npk_notice_unknown_keys(job, "config.json", &keys);
+}
+
+npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_error *err)
 {
     npk_path path;
     npk_json *config = NULL;
@@ -121,7 +137,7 @@ npk_status npk_hf_read_config(npk_model *model, npk_error *err)
         return npk_refuse(err, "%s has no config.json, which says what model this is; download it",
                           model->dir);
     NPK_TRY(npk_path_join(&path, model->dir, "config.json", err));
-    NPK_TRY(load(&model->arena, path.text, &config, err));
+    NPK_TRY(npk_read_model_json(model->dir, "config.json", &model->arena, &config, err));
     NPK_TRY(refuse_quantised(config, model->path, err));
     NPK_TRY(refuse_quantised(npk_json_get(config, "text_config"), model->path, err));
     NPK_TRY(find_family(config, path.text, &family, err));
@@ -129,6 +145,7 @@ npk_status npk_hf_read_config(npk_model *model, npk_error *err)
     NPK_TRY(apply_defaults(family, config, err));
     NPK_TRY(npk_model_set_config(model, family, npk_json_share(config), path.text, err));
     refuse_arithmetic(model);
+    notice_unknown_keys(job, config);
 
     /* FastFlowLM takes 0 for a missing key. */
     npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);

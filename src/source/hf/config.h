@@ -7,6 +7,6 @@
 #define NPK_HF_USE_THE_ORIGINAL "use the BF16 or F16 model that it was made from, or a GGUF of that"
 
 /* Reads `model->dir`'s config, finds the family and calls npk_model_set_config. */
-npk_status npk_hf_read_config(npk_model *model, npk_error *err);
+npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_error *err);
 
 #endif

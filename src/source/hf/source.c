@@ -23,23 +23,18 @@ typedef struct {
     npk_index by_name; /* as the language model alone would name them */
 } loading;
 
-static bool starts_with_any(const char *name, const char *const *prefixes)
-{
-    while (*prefixes && !npk_starts_with(name, *prefixes))
-        prefixes++;
-    return *prefixes != NULL;
-}
-
 static const char *after(const char *name, const char *prefix)
 {
     return npk_starts_with(name, prefix) ? name + strlen(prefix) : name;
 }
 
-/* Multimodal checkpoints nest the language model in one of two ways, and a model saved without
- * its head has no prefix at all. This is the name without any. */
+/* Multimodal checkpoints nest the language model, torch.compile and PEFT wrap it, and a model saved
+ * without its head has no prefix at all. This is the name without any. */
 static const char *bare_name(const char *name)
 {
-    return after(after(after(name, "model."), "language_model."), "model.");
+    while (npk_matches_any(name, "model.* language_model.* _orig_mod.* base_model.* module.*"))
+        name = strchr(name, '.') + 1;
+    return name;
 }
 
 /* One shard stands for all. */
@@ -65,12 +60,10 @@ static const char *quantiser_of(const npk_safetensors_entry *entry)
 
 static npk_status gather(loading *l, const npk_safetensors_entry *entry, npk_error *err)
 {
-    static const char *const towers[] = {
-        "visual.", "vision_tower.", "vision_model.", "audio_tower.", "multi_modal_projector.", NULL,
-    };
     npk_model *model = l->model;
     const char *name = bare_name(entry->name);
-    if (starts_with_any(name, towers))
+    if (npk_matches_any(
+            name, "visual.* vision_tower.* vision_model.* audio_tower.* multi_modal_projector.*"))
         return npk_list_push(&model->dropped, &model->arena, (void *)entry->name, err);
     if (npk_ends_with(name, "rotary_emb.inv_freq")) /* a cache that old releases saved */
         return NPK_OK;
@@ -188,6 +181,30 @@ static npk_status account_for_the_rest(const loading *l, npk_error *err)
     return NPK_OK;
 }
 
+/* Of two tied tensors safetensors keeps one, and not always the embedding. */
+static npk_status take_head_as_embedding(loading *l, npk_error *err)
+{
+    const char *embedding = bare_name(NPK_EMBEDDING);
+    source_tensor *head = npk_index_get(&l->by_name, NPK_HEAD);
+    if (!head || !is_tied(l->model) || npk_index_get(&l->by_name, embedding))
+        return NPK_OK;
+    NPK_TRY(npk_index_put(&l->by_name, &l->model->arena, embedding, head, err));
+    return npk_index_put(&l->by_name, &l->model->arena, NPK_HEAD, NULL, err);
+}
+
+/* transformers would apply it, so the weights alone are another model. */
+static npk_status refuse_adapter(const npk_model *model, npk_error *err)
+{
+    if (!npk_dir_has(model->dir, "adapter_model.safetensors") &&
+        !npk_dir_has(model->dir, "adapter_model.bin"))
+        return NPK_OK;
+    return npk_refuse(err,
+                      "%s holds a LoRA adapter beside the weights, which we cannot merge. Merge it "
+                      "(PEFT's merge_and_unload); or, if the weights have it already, move "
+                      "the adapter_* files away",
+                      model->dir);
+}
+
 static void prefer_own_head(npk_model *model, npk_job *job)
 {
     if (is_tied(model) && npk_model_find(model, NPK_HEAD)) {
@@ -204,11 +221,13 @@ static npk_status load(npk_model *model, npk_job *job, npk_error *err)
     npk_safetensors *set;
 
     model->dir = model->input.dir.text;
-    NPK_TRY(npk_hf_read_config(model, err));
+    NPK_TRY(refuse_adapter(model, err));
+    NPK_TRY(npk_hf_read_config(model, job, err));
     NPK_TRY(open_weights(&model->arena, &model->input, &set, err));
     model->safetensors = set;
     for (size_t i = 0; i < set->entries.count; i++)
         NPK_TRY(gather(&l, set->entries.items[i], err));
+    NPK_TRY(take_head_as_embedding(&l, err));
     NPK_TRY(add_views(&l, err));
     NPK_TRY(account_for_the_rest(&l, err));
     prefer_own_head(model, job);

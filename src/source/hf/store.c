@@ -20,6 +20,7 @@ static npk_status read_floats(const npk_store *store, npk_reader *reader, uint32
         return npk_no_memory(err);
     NPK_TRY(npk_file_read(self->entry->file, self->entry->offset + first * row_bytes, raw,
                           count * row_bytes, err));
+    npk_reader_digest(reader, raw, count, row_bytes);
     if (raw != out)
         npk_floats_widen(reader->cpu, self->type, raw, (size_t)count * store->cols, out);
     return NPK_OK;

@@ -4,7 +4,7 @@
 #include "base/checked.h"
 #include "base/files.h"
 #include "format/foreign.h"
-#include "model/rope_tensors.h"
+#include "model/config.h"
 #include "source/ryzen/pack.h"
 
 #define TOKEN_PREFIX "dd_metastate_Llm_Token_"
