@@ -296,7 +296,6 @@ npk_json *npk_json_counts(const uint64_t *values, size_t count)
 
 npk_json *npk_json_real(double value, int digits)
 {
-
     npk_text spelling = {0};
     if (value == floor(value) && fabs(value) < 1e15)
         npk_text_printf(&spelling, "%.1f", value);

@@ -170,6 +170,15 @@ void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, 
             npk_notes_add(differences, subject, "%s is %" PRIu32 " in %s, but %" PRIu32 " in %s",
                           size_keys[i].key, in_a, a_name, in_b, b_name);
     }
+    uint32_t layer = 0, layers = NPK_MIN(a->layers, b->layers);
+    while (layer < layers && (a->layer_kinds[layer] == b->layer_kinds[layer] || !a->value_heads))
+        layer++;
+    if (layer < layers)
+        npk_notes_add(
+            differences, subject,
+            "layer %" PRIu32
+            " is of one kind in %s and of another in %s, by layer_types or full_attention_interval",
+            layer, a_name, b_name);
 }
 
 bool npk_dims_has_key(const char *key)

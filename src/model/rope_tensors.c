@@ -107,7 +107,7 @@ static bool lists_match(const divisor_lists *lists, const npk_rope *rope)
     for (size_t list = 0; list < 2; list++) {
         for (uint32_t i = 0; i < lists->pairs; i++) {
             double wanted = fmin(npk_rope_divisor(rope, i, lists->pairs, list == 1), 1e20);
-            if (!(fabs(fmin(lists->values[list][i], 1e20) - wanted) <= wanted / 256))
+            if (!(fabs(fmin(lists->values[list][i], 1e20) - wanted) <= fabs(wanted) / 256))
                 return false;
         }
     }

@@ -202,7 +202,7 @@ static npk_status add_router(const builder *b)
 }
 
 /* The kind for a matrix in a ternary container, or NULL for t2. A matrix that is not ternary keeps
- * its codes in q4_1f if they fit, and else takes 8 bits. The head is t2 only in a folded model,
+ * its codes in q4_1 if they fit, and else takes 8 bits. The head is t2 only in a folded model,
  * where it gets images; otherwise the engine reads it from the container, which it cannot do as t2.
  */
 static const npk_chunk_kind *ternary_container_kind(const builder *b, const npk_chunk_kind *kind)

@@ -172,6 +172,15 @@ def tokenizer() -> list[bytes]:
     return [files(bytewise), files(pieces)]
 
 
+def pieces() -> list[bytes]:
+    """Protocol buffers: each piece has its text, score and kind; the trainer's type 2 is BPE."""
+    model = b""
+    for text, kind in ("<unk>", 2), ("<s>", 3), ("<0x0A>", 6), ("a", 1), ("b", 1), ("ab", 1):
+        piece = bytes([10, len(text)]) + text.encode() + b"\x15\0\0\x80\xbf" + bytes([24, kind])
+        model += bytes([10, len(piece)]) + piece
+    return [model + b"\x12\x02\x18\x02"]
+
+
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "gguf": gguf,
     "safetensors": safetensors,
@@ -182,4 +191,5 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "manifest": manifest,
     "fconst_order": fconst_order,
     "tokenizer": tokenizer,
+    "pieces": pieces,
 }

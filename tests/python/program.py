@@ -6,8 +6,23 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("NPK_PROGRAM", ROOT / "build" / "npu-pack"))
+
+
+def refuse_constant(name: str) -> None:
+    raise AssertionError(f"{name} is not JSON")
+
+
+def check_json_files(folder: Path) -> None:
+    """Whatever a test imports, each file is strict JSON and the tokenizer loads in `tokenizers`."""
+    for path in folder.glob("*.json"):
+        if not path.is_symlink():
+            json.loads(path.read_bytes().decode(), parse_constant=refuse_constant)
+    if (folder / "tokenizer.json").is_file():
+        Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 def run(
@@ -25,6 +40,8 @@ def run(
     assert status in (None, done.returncode), (
         f"status {done.returncode}, expected {status}\n{done.stdout[-2000:]}\n{done.stderr}"
     )
+    if args[:1] == ("import",) and done.returncode == 0 and "-o" in args:
+        check_json_files(Path(str(args[args.index("-o") + 1])))
     return done
 
 

@@ -1,7 +1,7 @@
 """Seeded models of every family, in every encoding, give known bytes.
 
-The digests in fixtures/digests.json are of what release e56d73b writes, which the reference
-vectors hold against other converters. NPK_RECORD_DIGESTS=1 adds those of new cases. One that
+The digests in fixtures/digests.json are of bytes that the reference vectors hold against other
+converters. NPK_RECORD_DIGESTS=1 adds those of new cases. One that
 changes is a change of format: remove it by hand, and say why in the commit.
 """
 

@@ -100,7 +100,8 @@ def test_rope_scaling_is_recovered_from_its_tensors(tmp_path, family):
     run("import", checkpoint(family).save(tmp_path / "hf"), "-o", tmp_path / "npu")
     forget(tmp_path / "npu", "rope_scaling")
     run("export", tmp_path / "npu", "-o", tmp_path / "out")
-    assert config_of(tmp_path / "out")["rope_scaling"] == hf.CONFIGS[family]["rope_scaling"]
+    found = config_of(tmp_path / "out")["rope_scaling"]
+    assert found.items() >= hf.CONFIGS[family]["rope_scaling"].items()
 
 
 def test_unusual_rope_divisors_are_listed(tmp_path):

@@ -63,7 +63,8 @@ def sharded(folder) -> Path:
         write_safetensors(folder / name, {key: tensors[key] for key in names})
         weight_map |= dict.fromkeys(names, name)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
-    write_safetensors(folder / "model.safetensors", checkpoint("qwen3", seed=1).tensors)
+    (folder / "model.safetensors").unlink()
+    write_safetensors(folder / "consolidated.safetensors", checkpoint("qwen3", seed=1).tensors)
     return folder
 
 
@@ -221,8 +222,8 @@ def test_json_as_editors_and_python_save_it(folder, clean, encoding):
     out = imported(folder)
     assert (out / "model.q4nx").read_bytes() == clean
     config = config_of(out)
-    assert np.isnan(config["a"])
-    assert (config["b"], config["c"]) == (np.inf, 1000000000000000019884624838656)
+    assert (config["a"], config["b"]) == (None, np.finfo(float).max)
+    assert config["c"] == 1000000000000000019884624838656
 
 
 def test_a_syntax_error_has_a_place(folder):

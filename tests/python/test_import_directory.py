@@ -99,12 +99,13 @@ def test_allow_incomplete_drops_neither_a_fold_nor_a_scale(tmp_path):
     assert "logit_scale" in refusal("import", scaled, *flags)
 
 
-def test_a_ternary_head_outside_the_fold_is_exact(tmp_path):
+def test_a_ternary_head_outside_the_fold_keeps_its_codes(tmp_path):
     source, packed = write_folded_layers(tmp_path / "folded.gguf"), tmp_path / "packed"
     run("import", source, "-o", packed)
     head = draw_weights(folded_spec())[0]["output.weight"]
-    stored = decode_chunks("q4_1f", entry_bytes(packed / "model.q4nx", "lm_head.weight"), 256)
-    assert np.array_equal(stored, gguf.dequantize(gguf.quantize(head, Type.TQ2_0), Type.TQ2_0))
+    stored = decode_chunks("q4_1", entry_bytes(packed / "model.q4nx", "lm_head.weight"), 256)
+    want = gguf.dequantize(gguf.quantize(head, Type.TQ2_0), Type.TQ2_0)
+    assert np.allclose(stored, want, rtol=2**-8, atol=0)  # the scales are bf16
     assert report("eval", packed, "--against", source, "--tokens", "1,2,3,4")["kl_mean"] < 0.01
 
 

@@ -9,10 +9,10 @@ import pytest
 from family_models import Geometry, Layout
 from program import report
 
-NOT_WRITTEN = {"gemma3:1b"}  # its 1280-byte chunks have no known layout
+NOT_WRITTEN = {"gemma3:1b", "hy-mt2-flash:1.8b"}  # 16-row chunks; a family that we refuse
 
 
-def write_hollow(row, folder):
+def write_hollow(row, folder, keys=None):
     """A GGUF without data, in the geometry of a row of the published table."""
     family, tag, note = row["family"], row["tag"], row.get("note", "")
     sizes = ("hidden", "ffn", "layers", "heads", "kv_heads", "head_dim", "vocab")
@@ -36,7 +36,9 @@ def write_hollow(row, folder):
         geometry = replace(geometry, period=period, sharing_layers=shared, widening=widening)
     if family.startswith("qwen35"):
         geometry = replace(geometry, period=4)
-    return Layout(geometry).write_hollow(folder / "model.gguf")
+    layout = Layout(geometry)
+    layout.keys |= keys or {}
+    return layout.write_hollow(folder / "model.gguf")
 
 
 def published(vectors):
@@ -46,7 +48,7 @@ def published(vectors):
 
 def test_every_published_length(vectors, tmp_path):
     rows = published(vectors)
-    assert len(rows) == 24
+    assert len(rows) == 23
     for tag, row in rows.items():
         plan = report("import", write_hollow(row, tmp_path), "--dry-run")
         found = (plan["tensors"], plan["container_bytes"])

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from containers import edit_json
 from fastflowlm import BASE_ENTRY, BASE_NAME, STOCK_LIST, lay_out
 from program import report, run
 from raw_files import Q4_1, TQ2_0, tiny_model
@@ -54,7 +55,9 @@ def test_fastflowlm_finds_all_that_it_looks_for(flm, tune):
     models = json.loads(Path(done["environment"]["FLM_CONFIG_PATH"]).read_text())["models"]
     entry = models.pop("mine")["0.6b"]
     assert models == STOCK_LIST["models"]
-    assert (entry["details"], entry["url"], entry["file_url"]) == (BASE_ENTRY["details"], "", "")
+    plain = {"family": "qwen3-it", "think": False, "think_toggleable": False}
+    assert (entry["url"], entry["file_url"]) == ("", "")
+    assert entry["details"] == BASE_ENTRY["details"] | plain
     folder = flm.root / "models" / entry["name"]
     assert set(BASE_ENTRY["files"]) <= set(entry["files"])
     assert all((folder / name).is_file() for name in entry["files"])
@@ -80,15 +83,16 @@ def test_the_command_to_run_is_printed(flm, tune):
 def test_other_entries_are_kept_and_new_stock_ones_taken_in(flm, tune):
     install(flm, tune(), "--as", "first:1b")
     edited = json.loads((flm.root / "model_list.json").read_text())
-    edited["models"]["qwen3"]["0.6b"]["default_context_length"] = 99
     edited["models"]["by-hand"] = {"1b": {"name": "Hand"}}
     (flm.root / "model_list.json").write_text(json.dumps(edited), encoding="utf-8-sig")
-    newer = {"models": STOCK_LIST["models"] | {"new": {"2b": {"name": "New-NPU2"}}}}
+    upgraded = {"0.6b": BASE_ENTRY | {"default_context_length": 99}}
+    newer = {"models": STOCK_LIST["models"] | {"qwen3": upgraded, "new": {"2b": {"name": "N"}}}}
     (flm.share / "model_list.json").write_text(json.dumps(newer))
     install(flm, tune(), "--as", "second:1b")
     models = flm.models()
     assert models.pop("second")["1b"]["default_context_length"] == 99
-    assert models == newer["models"] | edited["models"]
+    assert models.pop("first")["1b"]["name"] == edited["models"]["first"]["1b"]["name"]
+    assert models == newer["models"] | {"by-hand": edited["models"]["by-hand"]}
 
 
 def test_a_list_and_kernels_of_the_users_own_are_used_in_place(flm, tune, tmp_path):
@@ -176,13 +180,12 @@ def test_what_is_missing_is_named(flm, tune):
     shutil.rmtree(flm.share / "xclbins" / BASE_NAME)
     assert "kernels" in refused(flm, source, "--as", "mine")
     assert "model_list.json" in refused(flm, source, "--as", "mine", "--flm", source, status=4)
-    (source / "tokenizer_config.json").write_text('{"chat_template": "", "eos_token_id": 1}')
-    assert "never stop" in refused(flm, source, "--as", "mine")
 
 
 def test_the_bases_chat_template_stays_behind(flm, tune):
     source = tune()
-    (source / "chat_template.jinja").unlink(missing_ok=True)
+    (source / "chat_template.jinja").unlink()
+    (source / "npu-pack.json").unlink()
     (flm.base / "chat_template.jinja").write_text("the base's")
     stock = flm.share / "model_list.json"
     stock.write_text(stock.read_text().replace('"files": [', '"files": ["chat_template.jinja", '))
@@ -197,3 +200,48 @@ def test_files_are_copied_from_another_file_system(flm, tune):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
         done = install(flm, shutil.copytree(tune(), Path(other, "tune")), "--as", "mine")
     assert report("verify", done["directory"])["ok"]
+
+
+@pytest.mark.parametrize(
+    ("template", "family"),
+    [
+        ("{% if add_generation_prompt %}assistant\n{% endif %}", "qwen3-it"),
+        ("<think>{% if add_generation_prompt %}assistant\n{% endif %}", "qwen3-it"),
+        ("{% if add_generation_prompt %}assistant\n<think>\n{% endif %}", "qwen3-tk"),
+        ("{% if add_generation_prompt and not enable_thinking %}<think>{% endif %}", "qwen3"),
+    ],
+)
+def test_the_prompt_family_follows_the_template(flm, tmp_path, template, family):
+    model = tiny_model()
+    model.keys["tokenizer.chat_template"] = template
+    run("import", model.write(tmp_path / "tune.gguf"), "-o", tmp_path / "tune")
+    assert install(flm, tmp_path / "tune", "--as", "mine")["prompt_family"] == family
+    assert flm.models()["mine"]["0.6b"]["details"]["family"] == family
+
+
+def test_a_tune_inherits_no_arithmetic(flm, tune):
+    arithmetic = {"rope_scaling": {"type": "linear", "factor": 2}, "sliding_window": 4}
+    edit_json(flm.base / "config.json", lambda config: config.update(arithmetic))
+    done = install(flm, tune(), "--as", "mine")
+    config = json.loads(Path(done["directory"], "config.json").read_text())
+    assert not config.keys() & arithmetic.keys()
+    assert "rope_theta is 10000" in "\n".join(done["notices"])
+
+
+def test_a_damaged_directory_is_not_installed(flm, tune):
+    source = tune()
+    damaged = bytearray((source / "model.q4nx").read_bytes())
+    damaged[-1] ^= 1
+    (source / "model.q4nx").write_bytes(damaged)
+    assert "checksum" in refused(flm, source, "--as", "mine")
+    (tune() / "tokenizer.json").write_text("{")
+    assert "tokenizer.json" in refused(flm, source, "--as", "mine")
+
+
+def test_the_settings_that_fastflowlm_needs_are_completed(flm, tune):
+    source = tune()
+    (source / "tokenizer_config.json").write_text('{"eos_token": {"content": "<|im_end|>"}}')
+    done = install(flm, source, "--as", "mine")
+    settings = json.loads(Path(done["directory"], "tokenizer_config.json").read_text())
+    assert (settings["eos_token"], settings["eos_token_id"]) == ("<|im_end|>", [63])
+    assert settings["chat_template"] == (source / "chat_template.jinja").read_text()

@@ -1,8 +1,8 @@
 """Directories written by a released version must open, whole, in every later one.
 
-fixtures/manifest-1.tar.xz holds two of manifest version 1 with their sources: a q4_1 one, and a
+fixtures/manifest-N.tar.xz holds two of manifest version N with their sources: a q4_1 one, and a
 folded ternary one with t2s2 images. Their weights repeat, which keeps the archive small. Never
-write it anew; a new format version gets an archive of its own.
+write one anew; a new format version gets an archive of its own.
 """
 
 import json
@@ -12,9 +12,14 @@ import pytest
 from program import ROOT, report, run
 
 
+@pytest.fixture(params=[1, 2])
+def version(request):
+    return request.param
+
+
 @pytest.fixture
-def released(tmp_path):
-    with tarfile.open(ROOT / "tests/fixtures/manifest-1.tar.xz") as archive:
+def released(tmp_path, version):
+    with tarfile.open(ROOT / f"tests/fixtures/manifest-{version}.tar.xz") as archive:
         for member in archive:
             path = tmp_path / member.name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -23,8 +28,8 @@ def released(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "images"), [("q4_1", []), ("ternary", ["t2s2"])])
-def test_manifest_version_1_verifies_and_runs(released, name, images):
-    assert json.loads((released / name / "npu-pack.json").read_text())["format_version"] == 1
+def test_it_verifies_and_runs(released, version, name, images):
+    assert json.loads((released / name / "npu-pack.json").read_text())["format_version"] == version
     checked = report("verify", released / name, "--against", released / f"{name}.gguf")
     assert (checked["ok"], checked["checksums"]) == (True, True)
     assert [folder["layout"] for folder in checked["images"]] == images
@@ -37,3 +42,16 @@ def test_its_checksums_still_count(released, file):
     damaged[-1] ^= 1
     (released / file).write_bytes(damaged)
     assert len(report("verify", released / file.split("/")[0], status=1)["problems"]) == 1
+
+
+def test_it_streams(released):
+    run("stream", released / "ternary", "--layout", "pb16i")
+    run("verify", released / "ternary", "--against", released / "ternary.gguf")
+
+
+@pytest.mark.parametrize("name", ["q4_1", "ternary"])
+def test_it_is_a_source_and_can_be_replaced(released, name):
+    run("import", released / name, "-o", released / "again")
+    run("import", released / f"{name}.gguf", "-o", released / name, "--force")
+    names = {path.name for path in (released / "again").iterdir()}
+    assert {path.name for path in (released / name).iterdir()} == names

@@ -82,7 +82,9 @@ def test_only_zeros_may_follow_a_head_of_32(tmp_path):
 def test_a_pack_without_a_config_is_described_by_its_files(tmp_path):
     pack = write_fconst_pack(tmp_path / "Some_rai_1.8.0_npu", TIED)
     (pack / "config.json").write_text("{}")
-    (pack / "tokenizer.json").write_text('{"model": {"type": "BPE", "vocab": {}, "merges": []}}')
+    (pack / "tokenizer.json").write_text(
+        '{"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}}'
+    )
     config = imported(pack).config
     assert config["intermediate_size"] == 384
     assert config["rope_theta"] == 1e6

@@ -89,7 +89,7 @@ def test_the_fold_is_carried_and_the_embedding_unrotated(tmp_path):
     true = unrotate(weights["token_embd.weight"], signs[1024], config["q4nx_hadamard_block"])
     assert np.allclose(ours, true, rtol=2**-8, atol=1e-6)
     with safe_open(tmp_path / "m" / "model.q4nx", "numpy") as container:
-        head = read_t2(container.get_tensor("lm_head.weight").view(np.uint8))
+        head = read_t2(container.get_tensor("lm_head.t2").view(np.uint8))
     assert same(head[:1000], weights["output.weight"])
     assert not head[1000:].any()
 

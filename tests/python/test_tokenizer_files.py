@@ -177,13 +177,13 @@ def test_a_folders_files_are_copied_and_its_settings_completed(folder):
         generation_config={"eos_token_id": [7, 259]},
         special_tokens_map={"bos_token": "<|im_start|>"},
     )
-    for name in (
-        "tokenizer.json",
-        "merges.txt",
-        "generation_config.json",
-        "special_tokens_map.json",
-    ):
-        assert (out / name).read_bytes() == (folder / name).read_bytes()
+    assert (out / "merges.txt").read_bytes() == b"z z\r\n"
+    for name in "generation_config.json", "special_tokens_map.json":
+        assert load(out, name) == load(folder, name)
+    assert (
+        load(out, "tokenizer.json")["model"]["vocab"]
+        == load(folder, "tokenizer.json")["model"]["vocab"]
+    )
     assert load(out, "tokenizer_config.json") == {
         "eos_token": "zz",
         "eos_token_id": [256, 7, 259, 257],

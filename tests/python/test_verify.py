@@ -195,5 +195,5 @@ def test_a_missing_file_is_named(ours, name):
 
 
 def test_a_manifest_from_a_later_release_asks_for_an_upgrade(ours):
-    edit_json(ours / "npu-pack.json", lambda manifest: manifest.update(format_version=2))
+    edit_json(ours / "npu-pack.json", lambda manifest: manifest.update(format_version=3))
     assert "upgrade" in refusal("verify", ours)

@@ -42,6 +42,10 @@ static void check_claims(npk_verifier *v)
                       "model_type is '%.60s', but the tensors are those of a %s model", type,
                       model->family->name);
 
+    if (model->dims.value_heads && !npk_json_get_bool(model->config, "attn_output_gate", true))
+        npk_notes_add(&v->problems, NPK_CONFIG_FILE,
+                      "attn_output_gate is false, but the queries have gates");
+
     bool has_bias = false;
     for (uint32_t layer = 0; layer < model->dims.layers; layer++)
         has_bias |= npk_model_find_in_layer(model, layer, "self_attn.q_proj.bias") != NULL;

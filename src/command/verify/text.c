@@ -120,6 +120,9 @@ static void check_tokens(npk_verifier *v, const npk_language *language)
         npk_notes_add(v->faults, NPK_SETTINGS_FILE,
                       "bos_token_id is not the id that tokenizer.json gives %s",
                       npk_quoted(bos).text);
+    if (npk_json_get_bool(v->model->config, "add_bos_token", false) && language->bos < 0)
+        npk_notes_add(v->faults, NPK_CONFIG_FILE,
+                      "add_bos_token is true, but there is no such token");
     if (id >= 0 && v->manifest && npk_json_get_int(v->model->config, "bos_token_id", id) != id)
         npk_notes_add(v->faults, NPK_CONFIG_FILE, "bos_token_id is not %" PRId64 ", the id of %s",
                       id, npk_quoted(bos).text);

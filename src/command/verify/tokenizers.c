@@ -13,7 +13,7 @@ enum { MAX_PROBE_BYTES = 8 << 20 };
 
 /* What the steps before the merges act on. */
 static const char awkward_text[] = " It's 1234567 o'CLOCK,  isn't it?\r\n\n\tcamelCaseHTTP a/b//c "
-                                   "... \u00e9 \u65e5\u672c\u8a9e \U0001F600 \n";
+                                   "... \u00e9 e\u0301 \uff21 \u65e5\u672c\u8a9e \U0001F600 \n";
 
 /* A GGUF fills the ids that its model does not use, and makes up a text for each. */
 static bool is_filler(const npk_token *token)

@@ -13,10 +13,12 @@
 #define LIMIT_4_BITS 0.2
 #define LIMIT_8_BITS 0.03
 
+/* A row's squared error that no answer can show; a scale this small is lost in bf16 arithmetic. */
+#define NEGLIGIBLE 1e-30
+
 enum { MAX_DIAGNOSES = 64, MAX_LISTED = 4096, ERROR_DIGITS = 4 };
 
 typedef struct {
-
     npk_pairing pairing;
     npk_difference found;
     double error;
@@ -144,7 +146,7 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     else if (found->biases_off)
         npk_text_printf(wrong, "its chunks hold %" PRIu64 " biases that are not the source's",
                         found->biases_off);
-    else if (found->excess > 0.05 * found->loss.norm / c->pairing.rows)
+    else if (found->excess > 0.05 * found->loss.norm / c->pairing.rows + NEGLIGIBLE)
         npk_text_printf(wrong, "has a row, %" PRIu32 ", that is far from the source's", *row);
     if (is_another_tensor(v, c))
         npk_text_printf(wrong,

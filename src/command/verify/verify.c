@@ -95,7 +95,8 @@ static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *er
     for (size_t i = 0; i < manifest->files.count; i++) {
         const char *name = manifest->files.items[i];
         if (!npk_dir_has(dir, name) && !npk_equal(name, NPK_CONFIG_FILE) &&
-            (npk_ends_with(name, ".json") || npk_ends_with(name, ".jinja")))
+            (npk_ends_with(name, ".json") || npk_ends_with(name, ".jinja") ||
+             npk_matches_any(name, "merges.txt tokenizer.model")))
             npk_notes_add(&v->problems, name, "was written by the import, but is missing");
     }
     for (size_t i = 0; i < manifest->incomplete.count; i++)

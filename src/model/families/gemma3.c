@@ -28,6 +28,11 @@ static void configure(const npk_gguf_keys *keys)
     int64_t heads = npk_config_size(keys, "num_attention_heads");
     bool is_27b = npk_config_size(keys, "num_hidden_layers") == 62 && heads > 0;
     npk_json_put_int(keys->config, "sliding_window_pattern", pattern > 1 ? pattern : 6);
+    if (!npk_config_size(keys, "sliding_window")) { /* then llama.cpp gives no layer a window */
+        npk_json_put_int(keys->config, "sliding_window",
+                         npk_config_size(keys, "max_position_embeddings"));
+        npk_json_put_int(keys->config, "sliding_window_pattern", 1);
+    }
     npk_json_put_int(keys->config, "query_pre_attn_scalar",
                      is_27b ? npk_config_size(keys, "hidden_size") / heads
                             : npk_config_size(keys, "head_dim"));
