@@ -155,19 +155,3 @@ cli_word cli_shape(const npk_json *array)
                                  i ? "x" : "", npk_json_as_int(npk_json_at(array, i), 0));
     return word;
 }
-
-cli_typed cli_argument(const char *path)
-{
-    npk_text quoted = {0}, escaped = {0};
-    bool plain = *path && !strpbrk(path, " \t\n'\"\\$`!&|;<>()[]{}*?#~");
-    npk_text_add(&quoted, "'", !plain);
-    for (const char *c = path; *c; c++)
-        npk_text_add(&quoted, *c == '\'' ? "'\\''" : c, *c == '\'' ? 4 : 1);
-    npk_text_add(&quoted, "'", !plain);
-    npk_text_escape(&escaped, npk_text_get(&quoted));
-    cli_typed typed;
-    snprintf(typed.text, sizeof typed.text, "%s", npk_text_get(&escaped));
-    npk_text_free(&quoted);
-    npk_text_free(&escaped);
-    return typed;
-}

@@ -37,11 +37,4 @@ typedef struct {
 cli_word cli_bytes(int64_t bytes);         /* "683.8 MB" */
 cli_word cli_shape(const npk_json *array); /* "4096x1024" */
 
-/* A path as it must be typed into a shell. */
-typedef struct {
-    char text[1024];
-} cli_typed;
-
-cli_typed cli_argument(const char *path);
-
 #endif

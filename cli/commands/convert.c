@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 
@@ -28,7 +29,7 @@ static void render(const npk_json *report)
                   npk_json_get_real(report, "scale_error", 0));
     if (!npk_equal(to, "f32"))
         cli_step("Next", "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64 " ...",
-                 cli_argument(output).text, to, k, n);
+                 npk_shell_word(output).text, to, k, n);
 }
 
 static npk_status run(cli *c)

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 
@@ -41,7 +42,7 @@ static void render(const npk_json *report)
                   npk_json_as_bool(agree, false) ? "the source's tokens"
                                                  : "other tokens than the source's");
     cli_step("Next", "npu-pack run %s -p \"The capital of France is\"",
-             cli_argument(npk_json_get_string(report, "model", "")).text);
+             npk_shell_word(npk_json_get_string(report, "model", "")).text);
 }
 
 static npk_status run(cli *c)
@@ -64,9 +65,10 @@ static npk_status run(cli *c)
 
     char *text = NULL, *report = NULL;
     uint32_t *ids = NULL;
-    npk_status status = cli_has(c, "text") ? npk_read_text(request.text_name, MAX_TEXT_FILE_BYTES,
-                                                           &text, &request.text_size, c->err)
-                                           : cli_token_ids(c, &ids, &request.token_count);
+    npk_status status = cli_has(c, "text")
+                            ? npk_read_user_text(request.text_name, MAX_TEXT_FILE_BYTES, &text,
+                                                 &request.text_size, c->err)
+                            : cli_token_ids(c, &ids, &request.token_count);
     request.text = text;
     request.tokens = ids;
     if (status == NPK_OK)
@@ -78,7 +80,7 @@ static npk_status run(cli *c)
 
 static const cli_flag flags[] = {
     {"against", 0, "SOURCE", "what the directory was made from"},
-    {"text", 0, "FILE", "the text to predict (default: a built-in one)"},
+    {"text", 0, "FILE", "the text to predict, or - for standard input (default: a built-in one)"},
     {"tokens", 0, "IDS", "token ids such as 1,2,3, in place of a text"},
     {"window", 0, "N", "start afresh every N tokens (default: 2048)"},
     {"max-kl", 0, "NATS", "exit with 1 if the mean divergence is higher"},

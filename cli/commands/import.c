@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 #include "stream.h"
@@ -46,13 +47,13 @@ static void print_routes(const npk_json *routes, bool ran)
 
 static void print_next_steps(const npk_json *report, bool for_flm)
 {
-    cli_typed dir = cli_argument(text_of(report, "output"));
+    npk_word dir = npk_shell_word(text_of(report, "output"));
     bool needs_images =
         npk_equal(text_of(report, "encoding"), "t2") && !npk_json_get(report, "stream");
     if (needs_images)
         cli_step("Next", "npu-pack stream %s", dir.text);
     cli_step(needs_images ? "" : "Next", "npu-pack verify %s --against %s", dir.text,
-             cli_argument(text_of(report, "source")).text);
+             npk_shell_word(text_of(report, "source")).text);
     if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
         cli_step("", "npu-pack install %s --as NAME:SIZE", dir.text);
 }

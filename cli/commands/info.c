@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/text.h"
 #include "commands.h"
 #include "info_ryzen.h"
 #include "print.h"
@@ -182,7 +183,7 @@ static void render_table(const npk_json *report)
 
 static void render_next(const npk_json *report)
 {
-    cli_typed path = cli_argument(npk_json_get_string(report, "path", ""));
+    npk_word path = npk_shell_word(npk_json_get_string(report, "path", ""));
     bool container = npk_json_get(report, "container") != NULL;
     putchar('\n');
     if (npk_json_get(report, "refusal"))

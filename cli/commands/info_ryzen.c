@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "print.h"
 
 static int64_t number(const npk_json *object, const char *key)
@@ -106,7 +107,7 @@ static void render_verdict(const npk_json *report)
         cli_wrap(stdout, npk_json_as_string(npk_json_at(incomplete, i), ""), 2, 4);
     }
     cli_step(npk_json_length(incomplete) ? "For the rest" : "Next", "npu-pack import %s -o DIR%s",
-             cli_argument(word(report, "path")).text,
+             npk_shell_word(word(report, "path")).text,
              npk_json_length(incomplete) ? " --allow-incomplete" : "");
 }
 

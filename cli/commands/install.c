@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 
@@ -19,7 +20,7 @@ static void render_installed(const npk_json *report)
                                         ? ", and keep the exports in your shell's profile"
                                         : "");
     for (npk_json_member m = {0}; npk_json_next(environment, &m);)
-        printf("  export %s=%s\n", m.key, cli_argument(npk_json_as_string(m.value, "")).text);
+        printf("  export %s=%s\n", m.key, npk_shell_word(npk_json_as_string(m.value, "")).text);
     printf("  %s\n", npk_json_get_string(report, "command", ""));
 }
 

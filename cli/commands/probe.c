@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "command/lab/probe.h"
 #include "commands.h"
 #include "print.h"
@@ -67,9 +68,9 @@ static void render(const npk_json *report)
         cli_step("Next",
                  "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64
                  " --act %s --expect FILE",
-                 cli_argument(npk_json_get_string(matrix, "path", "")).text,
+                 npk_shell_word(npk_json_get_string(matrix, "path", "")).text,
                  npk_json_get_string(matrix, "format", ""), k, npk_json_get_int(report, "n", 0),
-                 cli_argument(act).text);
+                 npk_shell_word(act).text);
     else
         cli_field("Next", "add -o FILE for a test matrix; --single N,K gives it just one code");
 }

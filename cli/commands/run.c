@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 #include "terminal.h"
@@ -53,7 +54,7 @@ static void render(const npk_json *report)
               (int)threads, threads == 1 ? "" : "s");
     if (!npk_equal(npk_json_get_string(report, "weights", ""), "float"))
         cli_step("Next", "npu-pack eval %s --against SOURCE",
-                 cli_argument(npk_json_get_string(report, "model", "")).text);
+                 npk_shell_word(npk_json_get_string(report, "model", "")).text);
 }
 
 static npk_status run(cli *c)

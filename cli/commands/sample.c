@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "command/lab/sample.h"
 #include "commands.h"
 #include "print.h"
@@ -14,7 +15,7 @@ static void render(const npk_json *report)
               npk_json_get_real(report, "weights", 0) / 1e6);
     cli_field("Weights", "%s, %s", npk_json_get_string(report, "type", ""),
               npk_json_get_bool(report, "folded", false) ? "Hadamard-folded" : "not folded");
-    cli_step("Next", "npu-pack import %s -o DIR", cli_argument(output).text);
+    cli_step("Next", "npu-pack import %s -o DIR", npk_shell_word(output).text);
 }
 
 static npk_status run(cli *c)

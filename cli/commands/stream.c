@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "commands.h"
 #include "print.h"
 
@@ -50,7 +51,7 @@ static void render(const npk_json *report)
         cli_field("Next", "the same without --dry-run");
     else
         cli_step("Next", "npu-pack verify %s",
-                 cli_argument(npk_json_get_string(report, "directory", "")).text);
+                 npk_shell_word(npk_json_get_string(report, "directory", "")).text);
 }
 
 static npk_status run(cli *c)

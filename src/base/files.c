@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/checksum.h"
 #include "base/text.h"
 
 enum { COPY_BYTES = 256 << 10 };
@@ -17,6 +18,33 @@ npk_status npk_file_open_in(npk_arena *arena, const char *path, npk_file **file,
 {
     NPK_TRY(npk_file_open(path, file, err));
     return npk_arena_own(arena, close_file, *file, err);
+}
+
+static bool has_changed(const void *file, const void *unused)
+{
+    (void)unused;
+    return npk_file_has_changed(file);
+}
+
+npk_status npk_files_check_unchanged(const npk_arena *arena, npk_error *err)
+{
+    const npk_file *file = npk_arena_find(arena, close_file, has_changed, NULL);
+    return file ? npk_refuse(err, "%s changed while it was being read; try again once it is whole",
+                             npk_file_path(file))
+                : NPK_OK;
+}
+
+static bool is_at(const void *file, const void *path)
+{
+    return npk_is_same_file(npk_file_path(file), path);
+}
+
+npk_status npk_files_check_spared(const npk_arena *arena, const char *output, npk_error *err)
+{
+    if (!npk_arena_find(arena, close_file, is_at, output))
+        return NPK_OK;
+    return npk_fail(err, NPK_ERR_USAGE, "writing %s would replace an input; choose another name",
+                    output);
 }
 
 npk_status npk_read_whole(const char *path, size_t limit, char **data, size_t *size, npk_error *err)
@@ -58,9 +86,8 @@ static void decode_utf16(npk_text *text, const uint8_t *bytes, size_t size)
     }
 }
 
-npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err)
+static npk_status decode(char **text, size_t *size, npk_error *err)
 {
-    NPK_TRY(npk_read_whole(path, limit, text, size, err));
     if (npk_starts_with(*text, "\xEF\xBB\xBF")) {
         *size -= 3;
         memmove(*text, *text + 3, *size + 1);
@@ -74,6 +101,93 @@ npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *si
         *size = utf8.length;
     }
     return *text ? NPK_OK : npk_no_memory(err);
+}
+
+npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err)
+{
+    NPK_TRY(npk_read_whole(path, limit, text, size, err));
+    return decode(text, size, err);
+}
+
+npk_status npk_read_user_text(const char *path, size_t limit, char **text, size_t *size,
+                              npk_error *err)
+{
+    npk_text bytes = {0};
+    npk_status status = npk_os_read_stream(path, limit, &bytes, err);
+    if (status == NPK_OK && bytes.length > limit)
+        status = npk_refuse(err, "%s has more than the limit of %zu bytes", path, limit);
+    if (status != NPK_OK)
+        npk_text_free(&bytes);
+    *text = bytes.data;
+    *size = bytes.length;
+    return status == NPK_OK ? decode(text, size, err) : status;
+}
+
+npk_status npk_file_checksum(const npk_file *file, uint64_t offset, uint64_t size,
+                             size_t piece_bytes, uint64_t *sum, npk_error *err)
+{
+    size_t step = NPK_DIV_UP(COPY_BYTES, piece_bytes) * piece_bytes;
+    void *buffer = malloc(step);
+    npk_status status = buffer ? NPK_OK : npk_no_memory(err);
+    *sum = 0;
+    for (uint64_t at = 0; status == NPK_OK && at < size; at += step) {
+        size_t bytes = NPK_MIN(size - at, step);
+        status = npk_file_read(file, offset + at, buffer, bytes, err);
+        if (status == NPK_OK)
+            *sum += npk_checksum(NPK_CPU_SCALAR, buffer, bytes, piece_bytes, at / piece_bytes);
+    }
+    free(buffer);
+    return status;
+}
+
+static npk_status compare_files(npk_arena *arena, const char *a, const char *b, bool *same,
+                                npk_error *err)
+{
+    npk_file *left, *right;
+    NPK_TRY(npk_file_open_in(arena, a, &left, err));
+    NPK_TRY(npk_file_open_in(arena, b, &right, err));
+    char *buffer = npk_arena_alloc(arena, 2, COPY_BYTES);
+    if (!buffer)
+        return npk_no_memory(err);
+    uint64_t size = npk_file_size(left);
+    *same = size == npk_file_size(right);
+    for (uint64_t at = 0; *same && at < size; at += COPY_BYTES) {
+        size_t bytes = NPK_MIN(size - at, COPY_BYTES);
+        NPK_TRY(npk_file_read(left, at, buffer, bytes, err));
+        NPK_TRY(npk_file_read(right, at, buffer + COPY_BYTES, bytes, err));
+        *same = memcmp(buffer, buffer + COPY_BYTES, bytes) == 0;
+    }
+    return NPK_OK;
+}
+
+npk_status npk_compare_entries(const char *a, const char *b, bool *same, npk_error *err)
+{
+    int links = npk_os_is_link(a) + npk_os_is_link(b);
+    *same = false;
+    if (links == 2) {
+        npk_path left, right;
+        NPK_TRY(npk_os_read_link(&left, a, err));
+        NPK_TRY(npk_os_read_link(&right, b, err));
+        *same = npk_equal(left.text, right.text);
+    }
+    if (links || npk_os_kind(a) != NPK_REGULAR || npk_os_kind(b) != NPK_REGULAR)
+        return NPK_OK;
+    npk_arena arena = {0};
+    npk_status status = compare_files(&arena, a, b, same, err);
+    npk_arena_free(&arena);
+    return status;
+}
+
+npk_status npk_make_dirs(const char *path, npk_error *err)
+{
+    if (npk_os_kind(path) == NPK_DIRECTORY)
+        return NPK_OK;
+    npk_path parent;
+    NPK_TRY(npk_path_parent(&parent, path, err));
+    if (strlen(parent.text) < strlen(path))
+        NPK_TRY(npk_make_dirs(parent.text, err));
+    npk_status status = npk_os_make_dir(path, err);
+    return npk_os_kind(path) == NPK_DIRECTORY ? NPK_OK : status; /* another run may be making it */
 }
 
 npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err)
@@ -154,9 +268,10 @@ npk_status npk_remove_tree(const char *path, npk_error *err)
     npk_arena arena = {0};
     npk_list names;
     npk_status status = npk_os_list(path, &arena, &names, err);
-    for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
+    for (size_t i = 0, count = status == NPK_OK ? names.count : 0; i < count; i++) {
         char *child = npk_arena_printf(&arena, "%s/%s", path, (char *)names.items[i]);
-        status = child ? npk_remove_tree(child, err) : npk_no_memory(err);
+        npk_status removed = child ? npk_remove_tree(child, err) : npk_no_memory(err);
+        status = removed == NPK_OK ? status : removed; /* the others go all the same */
     }
     npk_arena_free(&arena);
     return status == NPK_OK ? npk_os_remove(path, err) : status;

@@ -8,12 +8,30 @@
 /* Opens a file that is closed with `arena`. */
 npk_status npk_file_open_in(npk_arena *arena, const char *path, npk_file **file, npk_error *err);
 
+/* Of the files opened so: refuses if one has been written to since, or if `output` is one. */
+npk_status npk_files_check_unchanged(const npk_arena *arena, npk_error *err);
+npk_status npk_files_check_spared(const npk_arena *arena, const char *output, npk_error *err);
+
 /* Reads a file of at most `limit` bytes and appends a NUL. The caller frees *data. */
 npk_status npk_read_whole(const char *path, size_t limit, char **data, size_t *size,
                           npk_error *err);
 
 /* The same for text as editors save it: a BOM is dropped, and UTF-16 becomes UTF-8. */
 npk_status npk_read_text(const char *path, size_t limit, char **text, size_t *size, npk_error *err);
+
+/* The same for a text that the user names: it may be a pipe, or "-" for standard input. */
+npk_status npk_read_user_text(const char *path, size_t limit, char **text, size_t *size,
+                              npk_error *err);
+
+/* The checksum (base/checksum.h) of a span. */
+npk_status npk_file_checksum(const npk_file *file, uint64_t offset, uint64_t size,
+                             size_t piece_bytes, uint64_t *sum, npk_error *err);
+
+/* Whether both are links with one target, or regular files with the same bytes. */
+npk_status npk_compare_entries(const char *a, const char *b, bool *same, npk_error *err);
+
+/* Makes the folder, and those above it, where they are missing. */
+npk_status npk_make_dirs(const char *path, npk_error *err);
 
 /* Makes a new file and flushes it. */
 npk_status npk_write_whole(const char *path, const void *data, size_t size, npk_error *err);

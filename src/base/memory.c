@@ -78,6 +78,15 @@ npk_status npk_arena_own(npk_arena *arena, void (*release)(void *), void *object
     return NPK_OK;
 }
 
+void *npk_arena_find(const npk_arena *arena, void (*release)(void *),
+                     bool (*test)(const void *object, const void *context), const void *context)
+{
+    for (struct npk_arena_cleanup *cleanup = arena->cleanups; cleanup; cleanup = cleanup->next)
+        if (cleanup->release == release && test(cleanup->object, context))
+            return cleanup->object;
+    return NULL;
+}
+
 void npk_arena_free(npk_arena *arena)
 {
     for (struct npk_arena_cleanup *cleanup = arena->cleanups; cleanup; cleanup = cleanup->next)

@@ -18,6 +18,10 @@ char *npk_arena_printf(npk_arena *arena, const char *format, ...) NPK_PRINTF(2, 
 /* Has npk_arena_free call `release(object)`, last registered first. On failure calls it now. */
 npk_status npk_arena_own(npk_arena *arena, void (*release)(void *), void *object, npk_error *err);
 
+/* The latest object that `arena` releases with `release`, and that passes `test`; or NULL. */
+void *npk_arena_find(const npk_arena *arena, void (*release)(void *),
+                     bool (*test)(const void *object, const void *context), const void *context);
+
 void npk_arena_free(npk_arena *arena);
 
 /* Scratch that only grows, aligned to 64 bytes. Starts zeroed. */

@@ -8,6 +8,7 @@
 
 #include "base/collections.h"
 #include "base/path.h"
+#include "base/text.h"
 
 /* Reads and writes name their offset, so many threads may share a file. */
 typedef struct npk_file npk_file;
@@ -19,6 +20,9 @@ void npk_file_close(npk_file *file); /* NULL is allowed; unmaps and unlocks */
 
 const char *npk_file_path(const npk_file *file);
 uint64_t npk_file_size(const npk_file *file); /* when it was opened */
+
+/* Whether it has been written to since it was opened. */
+bool npk_file_has_changed(const npk_file *file);
 
 /* All `size` bytes or an error; a file that ends early is refused as input. */
 npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size_t size,
@@ -33,6 +37,10 @@ npk_status npk_file_map(npk_file *file, const uint8_t **data, npk_error *err);
 /* Locks a directory, or a file that is made if missing, until *lock is closed. If another
  * process holds it, *lock is NULL and the status is NPK_OK. */
 npk_status npk_os_try_lock(const char *path, npk_file **lock, npk_error *err);
+bool npk_file_is_locked(const npk_file *lock); /* false on a file system without locks */
+
+/* Reads a file, a pipe or, for "-", standard input, up to its end or past `limit` bytes. */
+npk_status npk_os_read_stream(const char *path, size_t limit, npk_text *text, npk_error *err);
 
 typedef enum { NPK_MISSING, NPK_REGULAR, NPK_DIRECTORY, NPK_DANGLING, NPK_SPECIAL } npk_entry_kind;
 
@@ -63,6 +71,7 @@ npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, n
 
 uint64_t npk_os_free_bytes(const char *dir); /* UINT64_MAX if unknown */
 const char *npk_os_env(const char *name);    /* NULL if unset or empty */
+uint64_t npk_os_unique_number(void);         /* on any machine, for all practical purposes */
 double npk_os_seconds(void);                 /* monotonic */
 
 /* `size` is a multiple of `alignment`. NULL if memory runs out. */

@@ -22,6 +22,8 @@
 struct npk_file {
     int fd;
     uint64_t size;
+    struct timespec modified;
+    bool locked;
     void *mapping;
     char path[];
 };
@@ -50,6 +52,7 @@ static npk_status open_file(const char *path, int flags, struct stat *info, npk_
         return status;
     }
     file->size = (uint64_t)info->st_size;
+    file->modified = info->st_mtim;
     *out = file;
     return NPK_OK;
 }
@@ -93,6 +96,41 @@ const char *npk_file_path(const npk_file *file)
 uint64_t npk_file_size(const npk_file *file)
 {
     return file->size;
+}
+
+bool npk_file_has_changed(const npk_file *file)
+{
+    struct stat now;
+    return fstat(file->fd, &now) != 0 || (uint64_t)now.st_size != file->size ||
+           now.st_mtim.tv_sec != file->modified.tv_sec ||
+           now.st_mtim.tv_nsec != file->modified.tv_nsec;
+}
+
+bool npk_file_is_locked(const npk_file *lock)
+{
+    return lock->locked;
+}
+
+npk_status npk_os_read_stream(const char *path, size_t limit, npk_text *text, npk_error *err)
+{
+    FILE *stream = npk_equal(path, "-") ? stdin : fopen(path, "rbe");
+    if (!stream)
+        return fail_errno(err, path, "open");
+    char part[1 << 14];
+    do
+        npk_text_add(text, part, fread(part, 1, sizeof part, stream));
+    while (!feof(stream) && !ferror(stream) && !text->failed && text->length <= limit);
+    npk_status status = ferror(stream) ? fail_errno(err, path, "read") : npk_text_check(text, err);
+    if (stream != stdin)
+        fclose(stream);
+    return status;
+}
+
+uint64_t npk_os_unique_number(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)getpid() << 42 ^ ((uint64_t)now.tv_sec << 30 | (uint64_t)now.tv_nsec);
 }
 
 npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size_t size,
@@ -149,7 +187,8 @@ npk_status npk_os_try_lock(const char *path, npk_file **lock, npk_error *err)
         int flags = npk_os_kind(path) == NPK_DIRECTORY ? O_RDONLY : O_RDWR | O_CREAT | O_NOFOLLOW;
         NPK_TRY(open_file(path, flags, &held, lock, err));
         /* Any other failure means a file system without locks, where we go on unlocked. */
-        bool busy = flock((*lock)->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+        (*lock)->locked = flock((*lock)->fd, LOCK_EX | LOCK_NB) == 0;
+        bool busy = !(*lock)->locked && errno == EWOULDBLOCK;
         /* The last holder may have removed or replaced it between our open and our lock. */
         if (!busy && stat(path, &named) == 0 && named.st_ino == held.st_ino)
             return NPK_OK;

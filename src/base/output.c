@@ -1,5 +1,6 @@
 #include "base/output.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/files.h"
@@ -25,29 +26,97 @@ static npk_status take_lock(const char *path, const char *output, npk_file **loc
                     output);
 }
 
-/* An output that is a link is replaced where it really lies. */
-static npk_status resolve_final(npk_path *final, const char *path, npk_error *err)
+/* Resolves all but the last component, and with `follow` that too. */
+static npk_status resolve_final(npk_path *final, const char *path, bool follow, npk_error *err)
 {
+    if (npk_equal(path, "-"))
+        return npk_fail(
+            err, NPK_ERR_USAGE,
+            "this cannot be written to standard output; name a path, or ./- if you mean that");
     npk_entry_kind kind = npk_os_kind(path);
-    if (kind != NPK_MISSING && kind != NPK_DANGLING)
+    if (follow && kind != NPK_MISSING && kind != NPK_DANGLING)
         return npk_os_resolve(final, path, err);
     npk_path name;
     NPK_TRY(npk_path_name(&name, path, err));
-    if (!name.text[0])
-        return npk_fail(err, NPK_ERR_USAGE, "the output's name is empty");
+    if (!npk_path_is_entry_name(name.text))
+        return npk_fail(err, NPK_ERR_USAGE, "the output's name is empty, or is a dot or two");
     NPK_TRY(npk_path_parent(final, path, err));
+    NPK_TRY(npk_make_dirs(final->text, err));
     NPK_TRY(npk_os_resolve(final, final->text, err));
     return npk_path_join(final, final->text, name.text, err);
 }
 
-static npk_status clear_leftovers(const npk_output *out, npk_error *err)
+/* The work of every run on this output, as paths. Release 0.1 gave it no number. */
+static npk_status list_work(const npk_output *out, npk_arena *arena, npk_list *work, npk_error *err)
+{
+    npk_path parent, start;
+    npk_list names;
+    NPK_TRY(npk_path_parent(&parent, out->final.text, err));
+    NPK_TRY(sibling(&start, out, "new", err));
+    NPK_TRY(npk_os_list(parent.text, arena, &names, err));
+    const char *prefix = npk_path_file_name(start.text);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        const char *rest = npk_starts_with(name, prefix) ? name + strlen(prefix) : "other";
+        if (!*rest ||
+            (*rest == '-' && strlen(rest) == 17 && strspn(rest + 1, "0123456789abcdef") == 16))
+            NPK_TRY(npk_list_push(work, arena, npk_arena_printf(arena, "%s/%s", parent.text, name),
+                                  err));
+    }
+    return NPK_OK;
+}
+
+/* The rename that commits a run takes its work away, and each directory that we commit has a record
+ * named npu-pack. Without both signs, `old` may hold the only copy of the user's files. */
+static npk_status settle_old(const npk_output *out, bool work_is_left, npk_arena *arena,
+                             npk_error *err)
 {
     npk_path old;
+    npk_list names = {0};
     NPK_TRY(sibling(&old, out, "old", err));
-    if (npk_os_kind(old.text) != NPK_MISSING && npk_os_kind(out->final.text) == NPK_MISSING)
-        NPK_TRY(npk_os_rename(old.text, out->final.text, err));
-    NPK_TRY(npk_remove_tree(old.text, err));
-    return npk_remove_tree(out->work.text, err);
+    if (!npk_is_real_directory(old.text))
+        return NPK_OK;
+    if (npk_os_kind(out->final.text) != NPK_MISSING)
+        NPK_TRY(npk_os_list(out->final.text, arena, &names, err));
+    if (!names.count)
+        return npk_os_rename(old.text, out->final.text, err);
+
+    bool replaced = out->committed;
+    for (size_t i = 0; !work_is_left && i < names.count; i++)
+        replaced |= npk_starts_with(names.items[i], "npu-pack");
+    if (!replaced)
+        NPK_TRY(npk_carry(old.text, out->final.text, (npk_ownership){0}, out->notices, err));
+    NPK_TRY(npk_remove_tree(out->work.text, err));
+    return npk_os_rename(old.text, out->work.text, err);
+}
+
+/* Without a lock, other work may be that of a run that is still going. What cannot be removed is in
+ * nobody's way; *stuck then says why. */
+static npk_status clear_in(const npk_output *out, npk_arena *arena, npk_error *stuck,
+                           npk_error *err)
+{
+    npk_list work = {0};
+    NPK_TRY(list_work(out, arena, &work, err));
+    NPK_TRY(settle_old(out, work.count > 0, arena, err));
+    for (size_t i = 0; npk_file_is_locked(out->lock) && i < work.count; i++)
+        npk_remove_tree(work.items[i], stuck);
+    npk_remove_tree(out->work.text, stuck);
+    return NPK_OK;
+}
+
+static npk_status clear_leftovers(const npk_output *out, npk_error *stuck, npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_status status = clear_in(out, &arena, stuck, err);
+    npk_arena_free(&arena);
+    return status;
+}
+
+static npk_status name_work(npk_output *out, npk_error *err)
+{
+    NPK_TRY(sibling(&out->work, out, "new", err));
+    return npk_path_printf(&out->work, err, "%s-%016" PRIx64, out->work.text,
+                           npk_os_unique_number());
 }
 
 /* Clears up after the run that made the lock file `name` in `dir`, unless it is still going. */
@@ -59,7 +128,7 @@ static npk_status clear_killed_run(const char *dir, const char *name, npk_error 
     npk_output killed = {0};
     npk_path lock;
     NPK_TRY(npk_path_printf(&killed.final, err, "%s/%.*s", dir, length, name + 1));
-    NPK_TRY(sibling(&killed.work, &killed, "new", err));
+    NPK_TRY(name_work(&killed, err));
     NPK_TRY(sibling(&lock, &killed, "lock", err));
     NPK_TRY(npk_os_try_lock(lock.text, &killed.lock, err));
     npk_output_release(&killed);
@@ -104,9 +173,7 @@ static npk_status check_empty(const char *dir, bool *empty, npk_error *err)
 static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, bool force,
                         uint64_t bytes, npk_error *err)
 {
-    npk_path lock, parent;
-    out->file = out->lock = out->old_lock = NULL;
-    NPK_TRY(resolve_final(&out->final, path, err));
+    npk_path lock, parent, here;
     npk_entry_kind found = npk_os_kind(out->final.text);
     if (found != NPK_MISSING && found != kind)
         return npk_fail(err, NPK_ERR_USAGE, "%s exists and is not a %s; choose another name", path,
@@ -115,11 +182,16 @@ static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, 
         return npk_fail(err, NPK_ERR_USAGE,
                         "%s is a mount point, which cannot be replaced; name a path inside it",
                         path);
+    if (npk_os_resolve(&here, ".", NULL) == NPK_OK && npk_path_contains(out->final.text, here.text))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "replacing %s would leave you in a deleted directory; name a new folder, "
+                        "or run this from outside it",
+                        path);
 
-    NPK_TRY(sibling(&out->work, out, "new", err));
+    NPK_TRY(name_work(out, err));
     NPK_TRY(sibling(&lock, out, "lock", err));
     NPK_TRY(take_lock(lock.text, path, &out->lock, err));
-    NPK_TRY(clear_leftovers(out, err));
+    NPK_TRY(clear_leftovers(out, NULL, err));
 
     found = npk_os_kind(out->final.text);
     bool vacant = found == NPK_MISSING;
@@ -139,13 +211,28 @@ static npk_status begin(npk_output *out, const char *path, npk_entry_kind kind, 
 npk_status npk_output_begin_file(npk_output *out, const char *path, bool force, uint64_t bytes,
                                  npk_error *err)
 {
+    *out = (npk_output){0};
+    NPK_TRY(resolve_final(&out->final, path, true, err));
     NPK_TRY(begin(out, path, NPK_REGULAR, force, bytes, err));
     return npk_file_create(out->work.text, &out->file, err);
 }
 
-npk_status npk_output_begin_dir(npk_output *out, const char *path, bool force, uint64_t bytes,
-                                npk_error *err)
+npk_status npk_output_begin_update(npk_output *out, const char *dir, const char *name,
+                                   uint64_t bytes, npk_error *err)
 {
+    npk_path path;
+    *out = (npk_output){0};
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    NPK_TRY(resolve_final(&out->final, path.text, false, err));
+    NPK_TRY(begin(out, path.text, NPK_REGULAR, true, bytes, err));
+    return npk_file_create(out->work.text, &out->file, err);
+}
+
+npk_status npk_output_begin_dir(npk_output *out, const char *path, bool force, uint64_t bytes,
+                                npk_notes *notices, npk_error *err)
+{
+    *out = (npk_output){.notices = notices};
+    NPK_TRY(resolve_final(&out->final, path, true, err));
     NPK_TRY(begin(out, path, NPK_DIRECTORY, force, bytes, err));
     return npk_os_make_dir(out->work.text, err);
 }
@@ -165,29 +252,6 @@ npk_status npk_output_commit_file(npk_output *out, npk_error *err)
     return sync_parent(out, err);
 }
 
-static npk_status carry_entry(const npk_output *out, const char *name, npk_error *err)
-{
-    npk_path from, to;
-    NPK_TRY(npk_path_join(&from, out->final.text, name, err));
-    NPK_TRY(npk_path_join(&to, out->work.text, name, err));
-    return npk_link_tree(from.text, to.text, err);
-}
-
-static npk_status carry_user_files(const npk_output *out, npk_is_ours_fn is_ours, void *context,
-                                   npk_error *err)
-{
-    npk_arena arena = {0};
-    npk_list names;
-    npk_status status = npk_os_list(out->final.text, &arena, &names, err);
-    for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
-        const char *name = names.items[i];
-        if (!npk_dir_has(out->work.text, name) && !is_ours(context, out->final.text, name))
-            status = carry_entry(out, name, err);
-    }
-    npk_arena_free(&arena);
-    return status;
-}
-
 static npk_status replace_directory(const npk_output *out, npk_error *err)
 {
     bool exchanged;
@@ -200,28 +264,32 @@ static npk_status replace_directory(const npk_output *out, npk_error *err)
     return npk_os_rename(out->work.text, out->final.text, err);
 }
 
-npk_status npk_output_commit_dir(npk_output *out, npk_is_ours_fn is_ours, void *context,
-                                 npk_error *err)
+npk_status npk_output_commit_dir(npk_output *out, npk_ownership ownership, npk_error *err)
 {
     if (out->old_lock)
-        NPK_TRY(carry_user_files(out, is_ours, context, err));
+        NPK_TRY(npk_carry(out->final.text, out->work.text, ownership, out->notices, err));
     npk_os_copy_permissions(out->final.text, out->work.text);
     NPK_TRY(npk_os_sync_dir(out->work.text, err));
     NPK_TRY(out->old_lock ? replace_directory(out, err)
                           : npk_os_rename(out->work.text, out->final.text, err));
+    out->committed = true;
     return sync_parent(out, err);
 }
 
 void npk_output_release(npk_output *out)
 {
     npk_file_close(out->file);
-    if (out->lock) {
-        /* A failure is tried a second time, since its cause, such as a lack of memory, may have
-         * passed. */
-        for (int tries = 2; tries > 0; tries--)
-            if (clear_leftovers(out, NULL) == NPK_OK &&
-                npk_os_remove(npk_file_path(out->lock), NULL) == NPK_OK)
-                break;
+    /* A failure is tried a second time, since its cause, such as a lack of memory, may have passed.
+     */
+    for (int tries = 2; out->lock && tries > 0; tries--) {
+        npk_error stuck = {0};
+        if (clear_leftovers(out, &stuck, NULL) != NPK_OK || (*stuck.message && tries > 1))
+            continue;
+        if (*stuck.message && out->notices)
+            npk_notes_add(out->notices, NULL, "an old copy is left for you to remove: %s",
+                          stuck.message);
+        if (npk_os_remove(npk_file_path(out->lock), NULL) == NPK_OK)
+            break;
     }
     npk_file_close(out->old_lock);
     npk_file_close(out->lock);

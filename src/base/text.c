@@ -86,13 +86,45 @@ void npk_text_quote(npk_text *text, const char *bytes, size_t length)
     npk_text_add(text, "\"", 1);
 }
 
+/* The length of the character at `at`, or 0 if it is a control or no UTF-8. */
+static size_t printable_length(const char *at, size_t left)
+{
+    const uint8_t *byte = (const uint8_t *)at;
+    size_t run = npk_utf8_length(at, left);
+    bool c1_control = run == 2 && byte[0] == 0xC2 && byte[1] < 0xA0;
+    return c1_control || *byte < 0x20 || *byte == 0x7F ? 0 : run;
+}
+
+/* Single quotes hold anything that prints. $'..' spells the rest. */
+npk_word npk_shell_word(const char *path)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@";
+    npk_word word;
+    size_t length = strlen(path), printed = 0, run;
+    while (printed < length && (run = printable_length(path + printed, length - printed)))
+        printed += run;
+    bool spelt = printed < length, quoted = !length || strspn(path, plain) < length;
+    char *to = word.text, *end = word.text + sizeof word.text - 8;
+    to += snprintf(to, 8, "%s%s", spelt ? "$'" : quoted ? "'" : "", *path == '-' ? "./" : "");
+    for (const uint8_t *byte = (const uint8_t *)path; *byte && to < end; byte++) {
+        if (spelt && !strchr(plain, *byte))
+            to += snprintf(to, 5, "\\%03o", *byte);
+        else if (*byte == '\'')
+            to += snprintf(to, 5, "'\\''");
+        else
+            *to++ = (char)*byte;
+    }
+    snprintf(to, 2, "%s", quoted ? "'" : "");
+    return word;
+}
+
 void npk_text_escape(npk_text *text, const char *name)
 {
     for (size_t at = 0, length = strlen(name); at < length;) {
         const uint8_t *byte = (const uint8_t *)name + at;
-        size_t run = npk_utf8_length(name + at, length - at);
-        bool c1_control = run == 2 && byte[0] == 0xC2 && byte[1] < 0xA0;
-        if (!run || c1_control || *byte < 0x20 || *byte == 0x7F) {
+        size_t run = printable_length(name + at, length - at);
+        if (!run) {
             npk_text_printf(text, "\\x%02x", *byte);
             run = 1;
         } else {

@@ -24,6 +24,13 @@ void npk_text_quote(npk_text *text, const char *bytes, size_t length);
 /* Appends `name` with control characters and bytes that are not UTF-8 spelt \xNN. */
 void npk_text_escape(npk_text *text, const char *name);
 
+/* A path or tag as one argument of a command that the user will paste into a shell. */
+typedef struct {
+    char text[4 * 4096 + 8];
+} npk_word;
+
+npk_word npk_shell_word(const char *path);
+
 npk_status npk_text_check(const npk_text *text, npk_error *err);
 const char *npk_text_get(const npk_text *text); /* never NULL */
 void npk_text_free(npk_text *text);

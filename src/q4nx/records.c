@@ -92,12 +92,46 @@ npk_status npk_records_make(npk_json *records, const char *dir, const char *exce
     return status;
 }
 
-bool npk_record_matches(const npk_json *records, const char *recorded_as, const char *dir,
-                        const char *name)
+npk_status npk_record_find(const npk_json *records, const char *dir, const char *name,
+                           const char **recorded_as, npk_error *err)
 {
     npk_path path;
-    uint64_t recorded, found;
-    return npk_json_get_checksum(records, recorded_as, &recorded) &&
-           npk_path_join(&path, dir, name, NULL) == NPK_OK &&
-           hash_entry(path.text, &found, NULL) == NPK_OK && found == recorded;
+    uint64_t recorded, found = 0;
+    *recorded_as = NULL;
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    npk_status status = hash_entry(path.text, &found, err);
+    for (npk_json_member m = {0}; status == NPK_OK && npk_json_next(records, &m);)
+        if (!npk_equal(*recorded_as, name) && npk_json_get_checksum(records, m.key, &recorded) &&
+            recorded == found)
+            *recorded_as = m.key;
+    return status == NPK_ERR_INPUT ? NPK_OK : status;
+}
+
+npk_status npk_records_save(npk_json *receipt, const char *dir, const char *name, npk_error *err)
+{
+    npk_path path;
+    npk_json_put(receipt, "file_checksums", npk_json_object());
+    NPK_TRY(npk_records_make(npk_json_get(receipt, "file_checksums"), dir, NULL, err));
+    NPK_TRY(npk_path_join(&path, dir, name, err));
+    return npk_json_save(path.text, receipt, err);
+}
+
+bool npk_is_model_text(const char *name)
+{
+    return npk_matches_any(
+        name, "*config.json tokenizer.json tokenizer.model *.jinja vocab.json merges.txt "
+              "added_tokens.json special_tokens_map.json *.had1");
+}
+
+npk_status npk_judge_by_records(void *records, const char *dir, const char *name, npk_owner *owner,
+                                npk_error *err)
+{
+    const char *recorded_as;
+    if (!npk_json_get(records, name))
+        return NPK_OK;
+    NPK_TRY(npk_record_find(records, dir, name, &recorded_as, err));
+    *owner = npk_equal(recorded_as, name) ? NPK_OURS
+             : npk_is_model_text(name)    ? NPK_OUTDATED
+                                          : NPK_THEIRS;
+    return NPK_OK;
 }

@@ -275,14 +275,66 @@ static void prepend(const step *s, npk_slice text, bool first, npk_text *out)
     npk_text_add(out, text.bytes, text.size);
 }
 
+static int compare_keys(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Puts each run of marks in canonical order. A key is the class, the position and the code point.
+ */
+static void sort_marks(utf8proc_int32_t *points, size_t count, uint64_t *keys)
+{
+    enum { POINT_BITS = 21, CLASS_SHIFT = 56 };
+    for (size_t at = 0, run = 0; at <= count; at++) {
+        uint64_t class =
+            at < count ? (uint64_t)utf8proc_get_property(points[at])->combining_class : 0;
+        if (class) {
+            keys[run] = class << CLASS_SHIFT | run << POINT_BITS | (uint64_t)points[at];
+            run++;
+            continue;
+        }
+        if (run > 1)
+            qsort(keys, run, sizeof *keys, compare_keys);
+        for (size_t i = 0; i < run; i++)
+            points[at - run + i] = (utf8proc_int32_t)(keys[i] & ((1U << POINT_BITS) - 1));
+        run = 0;
+    }
+}
+
+/* Returns how many code points the text decomposes to, and stores those that fit. */
+static size_t decompose(npk_slice text, utf8proc_option_t form, utf8proc_int32_t *points,
+                        size_t room)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < text.size;) {
+        utf8proc_int32_t point;
+        utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text.bytes + at,
+                                                 (utf8proc_ssize_t)(text.size - at), &point);
+        at += size > 0 ? (size_t)size : 1;
+        count += (size_t)utf8proc_decompose_char(
+            size > 0 ? point : 0xFFFD, room ? points + count : NULL,
+            room ? (utf8proc_ssize_t)(room - count) : 0, form, NULL);
+    }
+    return count;
+}
+
+/* In steps, since utf8proc_map takes quadratic time to order a run of marks. */
 static void put_in_form(const step *s, npk_slice text, npk_text *out)
 {
-    uint8_t *mapped = NULL;
-    utf8proc_ssize_t size =
-        utf8proc_map((const uint8_t *)text.bytes, (utf8proc_ssize_t)text.size, &mapped, s->form);
+    size_t count = decompose(text, s->form, NULL, 0);
+    utf8proc_int32_t *points = calloc(count + 1, sizeof *points);
+    uint64_t *keys = malloc((count + 1) * sizeof *keys);
+    utf8proc_ssize_t size = -1;
+    if (points && keys) {
+        decompose(text, s->form, points, count);
+        sort_marks(points, count, keys);
+        size = utf8proc_reencode(points, (utf8proc_ssize_t)count, s->form);
+    }
     out->failed |= size < 0;
-    npk_text_add(out, mapped, size < 0 ? 0 : (size_t)size);
-    free(mapped);
+    npk_text_add(out, points, size < 0 ? 0 : (size_t)size);
+    free(points);
+    free(keys);
 }
 
 static npk_status run_from(pipeline *p, size_t index, npk_slice text, bool first, npk_error *err)

@@ -65,21 +65,23 @@ static mode_t permissions(const char *path)
     return info.st_mode & ACCESSPERMS;
 }
 
-static bool is_weights(void *context, const char *dir, const char *name)
+static npk_status is_weights(void *context, const char *dir, const char *name, npk_owner *owner,
+                             npk_error *err)
 {
-    (void)context, (void)dir;
-    return npk_starts_with(name, "weights");
+    (void)context, (void)dir, (void)err;
+    *owner = npk_starts_with(name, "weights") ? NPK_OURS : NPK_THEIRS;
+    return NPK_OK;
 }
 
 static npk_status write_dir(const char *path, bool force, const char *content, npk_error *err)
 {
     npk_output out;
     npk_path file;
-    npk_status status = npk_output_begin_dir(&out, path, force, 0, err);
+    npk_status status = npk_output_begin_dir(&out, path, force, 0, NULL, err);
     if (status == NPK_OK) {
         require(npk_path_join(&file, out.work.text, "weights", err) == NPK_OK);
         put(file.text, content);
-        status = npk_output_commit_dir(&out, is_weights, NULL, err);
+        status = npk_output_commit_dir(&out, (npk_ownership){is_weights, NULL}, err);
     }
     npk_output_release(&out);
     return status;
@@ -111,9 +113,9 @@ static void what_cannot_work_is_refused_first(void **state)
     npk_output out;
     put(AT("f"), "x");
     assert_fails(write_dir(AT("f"), true, "", &err), NPK_ERR_USAGE, "not a directory");
-    assert_fails(write_dir(AT("no/such"), true, "", &err), NPK_ERR_SYSTEM, "No such file");
-    assert_fails(npk_output_begin_dir(&out, AT("d"), false, UINT64_MAX / 2, &err), NPK_ERR_SYSTEM,
-                 "not enough space");
+    assert_fails(write_dir(AT("f/such"), true, "", &err), NPK_ERR_SYSTEM, "cannot create");
+    assert_fails(npk_output_begin_dir(&out, AT("d"), false, UINT64_MAX / 2, NULL, &err),
+                 NPK_ERR_SYSTEM, "not enough space");
     npk_output_release(&out);
     assert_lists(AT(""), "f");
 }
@@ -158,9 +160,9 @@ static void a_second_run_is_kept_out(void **state)
     npk_error err;
     npk_output first;
     npk_file *lock;
-    assert_ok(npk_output_begin_dir(&first, AT("d"), false, 0, &err));
+    assert_ok(npk_output_begin_dir(&first, AT("d"), false, 0, NULL, &err));
     assert_fails(write_dir(AT("d"), true, "second", &err), NPK_ERR_SYSTEM, "another run");
-    assert_ok(npk_output_commit_dir(&first, is_weights, NULL, &err));
+    assert_ok(npk_output_commit_dir(&first, (npk_ownership){is_weights, NULL}, &err));
     npk_output_release(&first);
 
     assert_ok(npk_output_lock(AT("d"), &lock, &err));

@@ -4,7 +4,7 @@
  *     FAULT_AT      which of them goes wrong, from 1
  *     FAULT_ACTION  "fail" it; fail it and "all" later ones that need space; raise the
  *                   signal of this number before it; or "slow" it down by 0.2 s
- *     FAULT_LACKS   what the system is without: "exchange", "links", "space", "threads"
+ *     FAULT_LACKS   what the system is without: "exchange", "links", "locks", "space", "threads"
  *     FAULT_TOTAL   a file that gets, at exit, the numbers of the calls that were renames and
  *                   then that of the last call */
 #include <dlfcn.h>
@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -159,6 +160,11 @@ int statvfs64(const char *path, struct statvfs64 *info)
     if (strstr(lacks, "space"))
         info->f_bavail = 1;
     return result;
+}
+
+int flock(int fd, int operation)
+{
+    return is_lacking("locks", ENOLCK) ? -1 : REAL(flock)(fd, operation);
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *settings, void *(*work)(void *),

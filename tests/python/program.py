@@ -26,7 +26,10 @@ def check_json_files(folder: Path) -> None:
 
 
 def run(
-    *args: object, status: int | None = 0, env: dict[str, str] | None = None
+    *args: object,
+    status: int | None = 0,
+    env: dict[str, str] | None = None,
+    checks_json: bool = True,
 ) -> subprocess.CompletedProcess[str]:
     """Runs the program and checks its exit status, unless `status` is None."""
     done = subprocess.run(
@@ -40,7 +43,7 @@ def run(
     assert status in (None, done.returncode), (
         f"status {done.returncode}, expected {status}\n{done.stdout[-2000:]}\n{done.stderr}"
     )
-    if args[:1] == ("import",) and done.returncode == 0 and "-o" in args:
+    if checks_json and args[:1] == ("import",) and done.returncode == 0 and "-o" in args:
         check_json_files(Path(str(args[args.index("-o") + 1])))
     return done
 

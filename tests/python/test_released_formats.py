@@ -54,4 +54,4 @@ def test_it_is_a_source_and_can_be_replaced(released, name):
     run("import", released / name, "-o", released / "again")
     run("import", released / f"{name}.gguf", "-o", released / name, "--force")
     names = {path.name for path in (released / "again").iterdir()}
-    assert {path.name for path in (released / name).iterdir()} == names
+    assert {path.name for path in (released / name).iterdir() if path.suffix != ".kept"} == names

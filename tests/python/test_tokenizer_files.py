@@ -218,3 +218,9 @@ def test_a_damaged_tokenizer_is_refused_before_any_write(folder):
         "import", folder, "-o", folder.parent / "out"
     )
     assert not (folder.parent / "out").exists()
+
+
+def test_long_runs_of_marks_are_ordered_as_the_package_orders_them(tmp_path):
+    packed = pack(tmp_path, tiny(pre="qwen2"))[1]
+    text = "a" + "\u0301\u0316\u0327\u0300" * 100 + "\u1100\u1161\u11a8 \u212b \u0344\u0323"
+    assert len(ids_in_both(packed, text)) > 700

@@ -185,6 +185,7 @@ static npk_status convert(converter *c, npk_error *err)
         return npk_fail(err, NPK_ERR_USAGE, "a conversion has no dry run");
     NPK_TRY(npk_output_begin_file(&c->out, c->asked->output, c->job->options.force, c->bytes, err));
     NPK_TRY(convert_weights(c, err));
+    NPK_TRY(npk_files_check_unchanged(&c->arena, err));
     if (c->image.layout)
         NPK_TRY(write_side_table(c, err));
     return npk_output_commit_file(&c->out, err);

@@ -2,12 +2,11 @@
 
 #include "base/files.h"
 #include "base/output.h"
+#include "command/export/mark.h"
 #include "command/verify/verify.h"
 #include "q4nx/container.h"
 #include "source/open.h"
 #include "text/files.h"
-
-#define WEIGHTS_FILE "model.safetensors"
 
 typedef struct {
     npk_job *job;
@@ -52,7 +51,7 @@ static npk_status plan(exporting *e, npk_error *err)
     return NPK_OK;
 }
 
-/* Even with --force, only an earlier export's like is replaced, and never the source's home. */
+/* --force is advised only where it would help. */
 static npk_status check_replaceable(exporting *e, npk_error *err)
 {
     const char *dir = e->output.final.text;
@@ -67,21 +66,16 @@ static npk_status check_replaceable(exporting *e, npk_error *err)
     if (npk_path_contains(dir, source.text))
         return npk_fail(err, NPK_ERR_USAGE, "%s holds the source; choose another directory",
                         e->out_dir);
-    if (!npk_dir_has(dir, WEIGHTS_FILE) || npk_dir_has(dir, WEIGHTS_FILE ".index.json") ||
-        npk_dir_has(dir, NPK_CONTAINER_FILE))
+    bool is_export;
+    NPK_TRY(npk_is_export(dir, &is_export, err));
+    if (!is_export)
         return npk_fail(err, NPK_ERR_USAGE,
-                        "%s is neither empty nor an earlier export; choose another directory",
+                        "%s is neither empty nor an earlier export, so not even --force replaces "
+                        "it; choose another directory",
                         e->out_dir);
+    if (!e->job->options.force)
+        return npk_fail(err, NPK_ERR_USAGE, "%s exists; give --force to replace it", e->out_dir);
     return NPK_OK;
-}
-
-static bool is_ours(void *context, const char *dir, const char *name)
-{
-    (void)context, (void)dir;
-    const char *const *known = npk_tokenizer_file_names;
-    while (*known && !npk_equal(*known, name))
-        known++;
-    return *known != NULL;
 }
 
 static uint64_t weights_bytes(const exporting *e)
@@ -94,16 +88,18 @@ static npk_status write_folder(exporting *e, npk_error *err)
     const char *work = e->output.work.text;
     npk_path path;
     NPK_TRY(npk_model_check_tail(e->model, err));
-    NPK_TRY(npk_output_begin_dir(&e->output, e->out_dir, e->job->options.force,
-                                 weights_bytes(e) + npk_tokenizer_files_bytes(e->tokenizer), err));
+    NPK_TRY(npk_output_begin_dir(&e->output, e->out_dir, true,
+                                 weights_bytes(e) + npk_tokenizer_files_bytes(e->tokenizer),
+                                 &e->job->notices, err));
     NPK_TRY(check_replaceable(e, err));
     NPK_TRY(npk_verify_before_use(e->job, e->model, err));
     NPK_TRY(npk_path_join(&path, work, NPK_CONFIG_FILE, err));
     NPK_TRY(npk_json_save(path.text, e->config, err));
     NPK_TRY(npk_tokenizer_files_write(e->tokenizer, work, err));
-    NPK_TRY(npk_path_join(&path, work, WEIGHTS_FILE, err));
+    NPK_TRY(npk_path_join(&path, work, NPK_EXPORT_WEIGHTS, err));
     NPK_TRY(npk_export_write(&e->weights, e->job, path.text, &e->loss, err));
-    return npk_output_commit_dir(&e->output, is_ours, NULL, err);
+    NPK_TRY(npk_files_check_unchanged(&e->model->arena, err));
+    return npk_commit_export(&e->output, err);
 }
 
 static npk_json *make_report(const exporting *e)

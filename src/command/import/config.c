@@ -141,26 +141,32 @@ void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refu
     }
 }
 
-static npk_status link_if_present(const char *from_dir, const char *name, const char *dir,
+static npk_status link_if_present(const char *from_dir, const char *name, const npk_output *out,
                                   npk_error *err)
 {
     npk_path target, link;
-    if (!npk_path_is_entry_name(name) || !npk_dir_has(from_dir, name) || npk_dir_has(dir, name))
+    if (!npk_path_is_entry_name(name) || !npk_dir_has(from_dir, name) ||
+        npk_dir_has(out->work.text, name))
         return NPK_OK;
     NPK_TRY(npk_path_join(&target, from_dir, name, err));
     NPK_TRY(npk_os_resolve(&target, target.text, err));
-    NPK_TRY(npk_path_join(&link, dir, name, err));
+    if (npk_path_contains(out->final.text, target.text))
+        return npk_fail(
+            err, NPK_ERR_USAGE,
+            "%s/%s leads to %s, inside the output; leave out --like, and that stays as it is",
+            from_dir, name, target.text);
+    NPK_TRY(npk_path_join(&link, out->work.text, name, err));
     return npk_os_symlink(target.text, link.text, err);
 }
 
-npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err)
+npk_status npk_like_link(const npk_model *like, const npk_output *out, npk_error *err)
 {
     static const char *const kernels[] = {"kernels", "kernels-m16", "plan.json", "npu"};
     for (size_t i = 0; i < NPK_COUNT(kernels); i++)
-        NPK_TRY(link_if_present(like->dir, kernels[i], dir, err));
+        NPK_TRY(link_if_present(like->dir, kernels[i], out, err));
     /* The towers and sealed kernels, where a key names a file beside the config. */
     for (npk_json_member m = {0}; npk_json_next(like->config, &m);)
         if (belongs_to_kernels(m.key))
-            NPK_TRY(link_if_present(like->dir, npk_json_as_string(m.value, ""), dir, err));
+            NPK_TRY(link_if_present(like->dir, npk_json_as_string(m.value, ""), out, err));
     return NPK_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef NPK_COMMAND_IMPORT_CONFIG_H
 #define NPK_COMMAND_IMPORT_CONFIG_H
 
+#include "base/output.h"
 #include "command/import/plan.h"
 
 /* `like` may be NULL. Adds a notice for each thing in it that a runtime will not take. The caller
@@ -17,7 +18,7 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
  * asked for, says which to stream. */
 void npk_sealed_keys_check(npk_job *job, const npk_model *donor, npk_notes *refusals);
 
-/* Links `like`'s kernels and towers into `dir`. */
-npk_status npk_like_link(const npk_model *like, const char *dir, npk_error *err);
+/* Links `like`'s kernels and towers into the work of `out`. */
+npk_status npk_like_link(const npk_model *like, const npk_output *out, npk_error *err);
 
 #endif

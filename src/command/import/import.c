@@ -9,10 +9,12 @@
 #include "base/output.h"
 #include "command/import/config.h"
 #include "command/import/provenance.h"
+#include "command/install/receipt.h"
 #include "command/stream/stream.h"
 #include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
+#include "q4nx/ownership.h"
 #include "q4nx/records.h"
 #include "source/open.h"
 #include "target/flm_bases.h"
@@ -32,7 +34,7 @@ typedef struct {
     npk_notes refusals;
     uint64_t image_bytes;
     npk_output output;
-    npk_manifest manifest, *old_manifest;
+    npk_manifest manifest;
     npk_json *config, *report;
 } importer;
 
@@ -145,19 +147,7 @@ static npk_status check_replaceable(importer *im, npk_error *err)
                         "%s is neither empty nor a model directory, so --force "
                         "does not replace it; choose another output",
                         im->dir);
-    /* With a damaged manifest we cannot tell which files are ours, so every file is kept. */
-    npk_error reason;
-    npk_status status = npk_manifest_load(&im->plan.arena, old, &im->old_manifest, &reason);
-    return status == NPK_ERR_SYSTEM ? npk_fail(err, status, "%s", reason.message) : NPK_OK;
-}
-
-static bool was_ours(void *context, const char *dir, const char *name)
-{
-    const npk_manifest *old = context;
-    for (size_t i = 0; old && i < old->files.count; i++)
-        if (npk_equal(old->files.items[i], name))
-            return true;
-    return npk_images_folder_is_ours(dir, name);
+    return NPK_OK;
 }
 
 static npk_status write_container(importer *im, npk_error *err)
@@ -218,7 +208,7 @@ static npk_status write_small_files(importer *im, npk_error *err)
         NPK_TRY(npk_path_join(&path, work, NPK_HAD1_FILE, err));
         NPK_TRY(npk_had1_save(im->model->fold, path.text, err));
     }
-    return im->like ? npk_like_link(im->like, work, err) : NPK_OK;
+    return im->like ? npk_like_link(im->like, &im->output, err) : NPK_OK;
 }
 
 static npk_status write_directory(importer *im, npk_error *err)
@@ -230,7 +220,8 @@ static npk_status write_directory(importer *im, npk_error *err)
     NPK_TRY(npk_model_check_tail(im->model, err));
     if (!im->model->container)
         NPK_TRY(npk_model_check_holes(im->job, im->model, err));
-    NPK_TRY(npk_output_begin_dir(output, im->dir, im->job->options.force, bytes, err));
+    NPK_TRY(npk_output_begin_dir(output, im->dir, im->job->options.force, bytes, &im->job->notices,
+                                 err));
     NPK_TRY(check_replaceable(im, err));
     NPK_TRY(npk_verify_before_use(im->job, im->model, err));
     NPK_TRY(write_small_files(im, err));
@@ -241,7 +232,8 @@ static npk_status write_directory(importer *im, npk_error *err)
         NPK_TRY(npk_stream_built(im->job, output->work.text, output->final.text, &images, err));
         npk_json_put(im->report, "stream", images);
     }
-    return npk_stream_keep_user_files(output->final.text, output->work.text, err);
+    NPK_TRY(npk_files_check_unchanged(&im->model->arena, err));
+    return output->old_lock ? npk_notice_stale_installs(im->job, output, err) : NPK_OK;
 }
 
 static void describe(const importer *im)
@@ -287,7 +279,7 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     npk_json_put_int(im->report, "clamped", im->manifest.clamped);
     if (!im->report || !npk_json_is_whole(im->report))
         return npk_no_memory(err);
-    return dry_run ? NPK_OK : npk_output_commit_dir(&im->output, was_ours, im->old_manifest, err);
+    return dry_run ? NPK_OK : npk_commit_model_dir(&im->output, err);
 }
 
 npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_json **report,

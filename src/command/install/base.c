@@ -179,10 +179,11 @@ static npk_status try_entry(npk_flm_list *list, const npk_flm_model *model,
 {
     npk_path dir;
     if (!is_downloaded(list, entry, &dir))
-        return npk_refuse(err,
-                          "the base model %s is not in %s, so its shapes cannot be compared; run "
-                          "'flm pull %s' first",
-                          entry->tag, list->models.text, entry->tag);
+        return npk_refuse(
+            err,
+            "the base model %s is not in %s, so its shapes cannot be compared; first run: "
+            "flm pull %s",
+            entry->tag, list->models.text, npk_shell_word(entry->tag).text);
     base->entry = entry;
     NPK_TRY(open_model(&list->arena, dir.text, &base->model, err));
     return refuse_differences(model, base, err);

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "command/install/receipt.h"
 #include "q4nx/container.h"
 #include "text/files.h"
 
@@ -51,8 +52,8 @@ static npk_status add_base_files(const writer *w, npk_error *err)
         NPK_TRY(add_file(w, w->model->path, name, err));
         NPK_TRY(add_file(w, w->base->model.path, name, err));
         if (npk_json_is_whole(w->files) && !lists(w->files, name))
-            return npk_refuse(err, "%s lacks %s; run 'flm pull %s'", w->base->model.path, name,
-                              w->base->entry->tag);
+            return npk_refuse(err, "%s lacks %s; run: flm pull %s", w->base->model.path, name,
+                              npk_shell_word(w->base->entry->tag).text);
     }
     return NPK_OK;
 }
@@ -99,73 +100,19 @@ static npk_status fill(const writer *w, npk_error *err)
     NPK_TRY(add_file(w, w->model->path, NPK_MANIFEST_FILE, err));
     for (const char *const *name = npk_tokenizer_file_names; *name; name++)
         NPK_TRY(add_file(w, w->model->path, *name, err));
-    NPK_TRY(add_base_files(w, err));
-    npk_json *receipt = npk_json_object();
-    npk_json_put_shared(receipt, "files", w->files);
-    return save(w, NPK_RECEIPT_FILE, receipt, err);
-}
-
-/* *files is NULL if `dir` has no receipt. */
-static npk_status read_receipt(npk_arena *arena, const char *dir, npk_json **files, npk_error *err)
-{
-    npk_json *receipt;
-    NPK_TRY(npk_json_load_in(dir, NPK_RECEIPT_FILE, arena, &receipt, err));
-    *files = npk_json_get(receipt, "files");
-    return NPK_OK;
-}
-
-static bool is_on_receipt(void *files, const char *dir, const char *name)
-{
-    (void)dir;
-    return lists(files, name);
+    return add_base_files(w, err);
 }
 
 npk_status npk_install_write_files(npk_job *job, const npk_flm_model *model,
-                                   const npk_install_base *base, const char *dir, npk_json *files,
-                                   npk_error *err)
+                                   const npk_install_base *base, const char *dir, const char *tag,
+                                   npk_json *files, npk_error *err)
 {
-    npk_arena arena = {0};
-    npk_json *old_files = NULL;
     npk_output out;
-    npk_status status = npk_output_begin_dir(&out, dir, true, 0, err);
-    if (status == NPK_OK)
-        status = read_receipt(&arena, dir, &old_files, err);
+    npk_status status = npk_output_begin_dir(&out, dir, true, 0, &job->notices, err);
     if (status == NPK_OK)
         status = fill(&(writer){job, model, base, out.work.text, files}, err);
     if (status == NPK_OK)
-        status = npk_output_commit_dir(&out, is_on_receipt, old_files, err);
+        status = npk_commit_install(&out, model->path, tag, files, err);
     npk_output_release(&out);
-    npk_arena_free(&arena);
-    return status;
-}
-
-static npk_status remove_files(npk_job *job, npk_arena *arena, const char *dir, npk_error *err)
-{
-    npk_json *files;
-    npk_list names;
-    npk_path path;
-    size_t kept = 0;
-    NPK_TRY(read_receipt(arena, dir, &files, err));
-    NPK_TRY(npk_os_list(dir, arena, &names, err));
-    for (size_t i = 0; i < names.count; i++) {
-        NPK_TRY(npk_path_join(&path, dir, names.items[i], err));
-        if (lists(files, names.items[i]))
-            NPK_TRY(npk_os_remove(path.text, err));
-        else
-            kept += !npk_equal(names.items[i], NPK_RECEIPT_FILE);
-    }
-    NPK_TRY(npk_path_join(&path, dir, NPK_RECEIPT_FILE, err));
-    NPK_TRY(npk_os_remove(path.text, err));
-    if (kept)
-        npk_notice(job, "%s stays, since it holds files that install did not put there", dir);
-    return kept ? NPK_OK : npk_os_remove(dir, err);
-}
-
-npk_status npk_install_remove_files(npk_job *job, const char *dir, npk_error *err)
-{
-    npk_arena arena = {0};
-    npk_status status =
-        npk_os_kind(dir) == NPK_DIRECTORY ? remove_files(job, &arena, dir, err) : NPK_OK;
-    npk_arena_free(&arena);
     return status;
 }

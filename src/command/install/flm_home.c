@@ -86,14 +86,19 @@ static npk_status read_environment(npk_flm_home *home, npk_error *err)
                   &home->kernels_are_named, err);
 }
 
+npk_status npk_flm_root(npk_path *root, npk_error *err)
+{
+    const char *named = npk_os_env("FLM_MODEL_PATH"), *user = npk_os_env("HOME");
+    if (!named && !user)
+        return npk_fail(err, NPK_ERR_SYSTEM, "neither FLM_MODEL_PATH nor HOME is set");
+    return named ? npk_path_printf(root, err, "%s", named)
+                 : npk_path_join(root, user, ".config/flm", err);
+}
+
 npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *err)
 {
-    const char *root = npk_os_env("FLM_MODEL_PATH"), *user = npk_os_env("HOME");
     *home = (npk_flm_home){0};
-    if (!root && !user)
-        return npk_fail(err, NPK_ERR_SYSTEM, "neither FLM_MODEL_PATH nor HOME is set");
-    NPK_TRY(root ? npk_path_printf(&home->root, err, "%s", root)
-                 : npk_path_join(&home->root, user, ".config/flm", err));
+    NPK_TRY(npk_flm_root(&home->root, err));
     if (npk_os_kind(home->root.text) == NPK_DIRECTORY)
         NPK_TRY(npk_os_resolve(&home->root, home->root.text, err));
     NPK_TRY(npk_path_join(&home->list, home->root.text, LIST_NAME, err));
@@ -105,17 +110,6 @@ npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *e
     return npk_fail(err, NPK_ERR_SYSTEM,
                     "cannot find FastFlowLM's " LIST_NAME " by FLM_CONFIG_PATH, beside flm, or in "
                     "/opt/fastflowlm/share/flm. Install FastFlowLM, or name the folder with --flm");
-}
-
-npk_status npk_flm_make_dirs(const char *path, npk_error *err)
-{
-    if (npk_os_kind(path) == NPK_DIRECTORY)
-        return NPK_OK;
-    npk_path parent;
-    NPK_TRY(npk_path_parent(&parent, path, err));
-    if (strlen(parent.text) < strlen(path))
-        NPK_TRY(npk_flm_make_dirs(parent.text, err));
-    return npk_os_make_dir(path, err);
 }
 
 npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_path *kernels,
@@ -151,7 +145,7 @@ static npk_status link_stock_kernels(const npk_flm_home *home, npk_arena *arena,
 npk_status npk_flm_link_kernels(const npk_flm_home *home, const char *name, const char *target,
                                 npk_error *err)
 {
-    NPK_TRY(npk_flm_make_dirs(home->kernels.text, err));
+    NPK_TRY(npk_make_dirs(home->kernels.text, err));
     npk_arena arena = {0};
     npk_status status = link_stock_kernels(home, &arena, err);
     npk_arena_free(&arena);

@@ -14,11 +14,10 @@ typedef struct {
     bool list_is_named, kernels_are_named; /* by $FLM_CONFIG_PATH and $FLM_XCLBIN_PATH */
 } npk_flm_home;
 
+npk_status npk_flm_root(npk_path *root, npk_error *err);
+
 /* `share` is the folder with the stock model_list.json, or NULL to look in the usual places. */
 npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *err);
-
-/* Makes the folder and those above it. */
-npk_status npk_flm_make_dirs(const char *path, npk_error *err);
 
 /* The resolved folder of the kernels of the model `name`. */
 npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_path *kernels,

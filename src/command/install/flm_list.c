@@ -99,10 +99,7 @@ static npk_status read_lists(npk_flm_list *list, npk_error *err)
 
 npk_status npk_flm_list_open(npk_flm_list *list, const char *share, npk_error *err)
 {
-    npk_path parent;
     NPK_TRY(npk_flm_home_find(&list->home, share, err));
-    NPK_TRY(npk_path_parent(&parent, list->home.list.text, err));
-    NPK_TRY(npk_flm_make_dirs(parent.text, err));
     NPK_TRY(npk_output_begin_file(&list->output, list->home.list.text, true, 0, err));
     return read_lists(list, err);
 }

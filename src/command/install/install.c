@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "command/install/files.h"
 #include "command/install/prompt.h"
+#include "command/install/receipt.h"
 #include "target/flm_bases.h"
 
 typedef struct {
@@ -191,7 +192,7 @@ static npk_status put_in_place(installer *in, const npk_flm_model *model,
     npk_json *files = npk_json_get(entry, "files");
     if (!npk_json_is_whole(entry))
         return npk_no_memory(err);
-    NPK_TRY(npk_install_write_files(in->job, model, base, in->dir.text, files, err));
+    NPK_TRY(npk_install_write_files(in->job, model, base, in->dir.text, in->tag.text, files, err));
     NPK_TRY(npk_flm_link_kernels(&in->list.home, in->name.text, base->kernels.text, err));
     npk_json_put_shared(report, "files", files);
     return npk_flm_list_commit(&in->list, &in->tag, entry, err);

@@ -130,6 +130,18 @@ static npk_status do_batch(task *t, size_t first, size_t count, npk_error *err)
     return npk_job_advance(t->job, bytes, 0, err);
 }
 
+static npk_status spare_inputs(const task *t, npk_error *err)
+{
+    const npk_sums_request *r = t->request;
+    npk_path ref;
+    NPK_TRY(npk_image_ref_path(&ref, r->weights, err));
+    if (npk_is_same_file(r->output, r->weights) ||
+        (t->image.layout && npk_is_same_file(r->output, ref.text)))
+        return npk_fail(err, NPK_ERR_USAGE,
+                        "writing %s would replace an input; choose another name", r->output);
+    return npk_files_check_spared(&t->files, r->output, err);
+}
+
 static npk_status do_task(task *t, npk_error *err)
 {
     const npk_sums_request *r = t->request;
@@ -145,11 +157,8 @@ static npk_status do_task(task *t, npk_error *err)
         NPK_TRY(npk_device_check_begin(&t->check, r->expect, data, size, r->expect_type, t->m,
                                        t->weights.rows, err));
     }
-    if (r->output &&
-        (npk_is_same_file(r->output, r->weights) || npk_is_same_file(r->output, r->activations) ||
-         (r->expect && npk_is_same_file(r->output, r->expect))))
-        return npk_fail(err, NPK_ERR_USAGE,
-                        "writing %s would replace an input; choose another name", r->output);
+    if (r->output)
+        NPK_TRY(spare_inputs(t, err));
     if (r->output)
         NPK_TRY(npk_output_begin_file(&t->output, r->output, t->job->options.force, bytes, err));
 

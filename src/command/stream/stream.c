@@ -2,12 +2,13 @@
 
 #include "base/checked.h"
 #include "base/files.h"
-#include "command/stream/folder.h"
 #include "command/stream/images.h"
 #include "command/verify/verify.h"
 #include "format/image_file.h"
+#include "format/image_index.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
+#include "q4nx/ownership.h"
 #include "source/open.h"
 #include "target/onebit_images.h"
 
@@ -42,6 +43,13 @@ static npk_status load_config(streamer *s, npk_error *err)
                       s->label);
 }
 
+static bool has_our_images(const char *dir, const npk_layout *layout)
+{
+    npk_path folder;
+    return npk_path_join(&folder, dir, layout->name, NULL) == NPK_OK &&
+           npk_dir_has(folder.text, NPK_IMAGE_INDEX_FILE);
+}
+
 /* A config that names no images, as after a kill, or has lost them, as after a move, is repaired
  * without streaming again. A move keeps the layout unless another is asked for. */
 static npk_status choose_layout(streamer *s, npk_error *err)
@@ -51,10 +59,9 @@ static npk_status choose_layout(streamer *s, npk_error *err)
     bool sound = npk_images_locate(s->dir, s->config, &place, NULL) == NPK_OK;
     bool may_keep = sound && !s->from && !options->force;
     NPK_TRY(npk_layout_choose(options->layout, &s->set.layout, err));
-    if (may_keep && place.stale && !options->layout &&
-        npk_images_folder_is_ours(s->dir, place.layout->name))
+    if (may_keep && place.stale && !options->layout && has_our_images(s->dir, place.layout))
         s->set.layout = place.layout;
-    s->kept = may_keep && npk_images_folder_is_ours(s->dir, s->set.layout->name) &&
+    s->kept = may_keep && has_our_images(s->dir, s->set.layout) &&
               (!place.layout || (place.stale && place.layout == s->set.layout));
     NPK_TRY(npk_path_join(&s->folder, s->dir, s->set.layout->name, err));
     return npk_path_join(&s->final_folder, s->final_dir, s->set.layout->name, err);
@@ -119,19 +126,18 @@ static npk_status begin_folder(streamer *s, npk_error *err)
         NPK_TRY(npk_image_stems(target.text, s->set.layout, &s->arena, &stems, err));
         force |= !stems.count;
     }
-    return npk_output_begin_dir(&s->images, s->folder.text, force, npk_stream_bytes(&s->set), err);
+    return npk_output_begin_dir(&s->images, s->folder.text, force, npk_stream_bytes(&s->set),
+                                &s->job->notices, err);
 }
 
 static npk_status stage_config(streamer *s, npk_error *err)
 {
-    npk_path path;
     npk_text text = {0};
-    NPK_TRY(npk_path_join(&path, s->dir, NPK_CONFIG_FILE, err));
     npk_images_configure(s->config, s->set.layout, s->final_folder.text);
     npk_json_print(&text, s->config, NPK_JSON_INDENTED);
     npk_status status = npk_text_check(&text, err);
     if (status == NPK_OK)
-        status = npk_output_begin_file(&s->new_config, path.text, true, text.length, err);
+        status = npk_output_begin_update(&s->new_config, s->dir, NPK_CONFIG_FILE, text.length, err);
     if (status == NPK_OK)
         status = npk_file_write(s->new_config.file, 0, text.data, text.length, err);
     npk_text_free(&text);
@@ -148,7 +154,9 @@ static npk_status write_all(streamer *s, npk_error *err)
     NPK_TRY(stage_config(s, err));
     if (!s->kept) {
         NPK_TRY(npk_stream_write(&s->set, s->images.work.text, err));
-        NPK_TRY(npk_image_folder_commit(&s->images, err));
+        if (s->model)
+            NPK_TRY(npk_files_check_unchanged(&s->model->arena, err));
+        NPK_TRY(npk_commit_image_folder(&s->images, err));
     }
     return npk_output_commit_file(&s->new_config, err);
 }
@@ -264,10 +272,11 @@ npk_status npk_stream_dir(npk_job *job, const char *dir, const npk_stream_source
     *report = NULL;
     NPK_TRY(npk_layout_choose(job->options.layout, &layout, err));
     if (npk_os_kind(dir) == NPK_REGULAR)
-        return npk_refuse(err,
-                          "%s is a file; expected a model directory. 'npu-pack import %s -o DIR "
-                          "--stream %s' makes one with its images",
-                          dir, dir, layout->name);
+        return npk_refuse(
+            err,
+            "%s is a file; expected a model directory. This makes one, with its images: "
+            "npu-pack import %s -o DIR --stream %s",
+            dir, npk_shell_word(dir).text, layout->name);
     NPK_TRY(npk_os_resolve(&absolute, dir, err));
     streamer s = {.job = job,
                   .dir = dir,

@@ -27,11 +27,4 @@ npk_status npk_stream_check(const npk_job *job, const npk_model *model, const ch
 npk_status npk_stream_built(npk_job *job, const char *work_dir, const char *final_dir,
                             npk_json **report, npk_error *err);
 
-/* Before any import replaces `old_dir`, which need not exist: links the user's files in its image
- * folders into those of `work_dir`. The folders themselves, npk_images_folder_is_ours, may go. */
-npk_status npk_stream_keep_user_files(const char *old_dir, const char *work_dir, npk_error *err);
-
-/* Whether the entry `name` of the model directory `dir` is an image folder that we wrote. */
-bool npk_images_folder_is_ours(const char *dir, const char *name);
-
 #endif

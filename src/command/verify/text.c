@@ -25,7 +25,7 @@ static const char *file_named_in(const char *reason)
 }
 
 /* The user may edit the files that a runtime reads. Nobody edits the others, or swaps two. */
-static void check_records(npk_verifier *v)
+static npk_status check_records(npk_verifier *v, npk_error *err)
 {
     const npk_json *records = v->manifest ? v->manifest->file_checksums : NULL;
     const char *dir = v->model->dir;
@@ -33,14 +33,16 @@ static void check_records(npk_verifier *v)
         bool is_text = npk_starts_with(m.key, NPK_TEMPLATE_FOLDER "/");
         for (const char *const *name = npk_tokenizer_file_names; *name; name++)
             is_text |= npk_equal(*name, m.key);
-        if (!is_text || !npk_dir_has(dir, m.key) || npk_record_matches(records, m.key, dir, m.key))
-            continue;
         npk_path path;
-        const char *meant = NULL;
-        for (npk_json_member other = {0}; npk_json_next(records, &other);)
-            meant = npk_record_matches(records, other.key, dir, m.key) ? other.key : meant;
-        if (npk_path_join(&path, dir, m.key, NULL) != NPK_OK || npk_os_is_link(path.text))
-            continue; /* as in the hub's cache; the record of a link is its target */
+        const char *meant;
+        /* Files may have become links, as in the hub's cache, and the record of a link is its
+         * target. */
+        if (!is_text || !npk_dir_has(dir, m.key) ||
+            npk_path_join(&path, dir, m.key, NULL) != NPK_OK || npk_os_is_link(path.text))
+            continue;
+        NPK_TRY(npk_record_find(records, dir, m.key, &meant, err));
+        if (npk_equal(meant, m.key))
+            continue;
         if (meant)
             npk_notes_add(&v->problems, m.key, "holds what the import wrote as %s", meant);
         else if (npk_matches_any(m.key, "vocab.json merges.txt tokenizer.model"))
@@ -48,6 +50,7 @@ static void check_records(npk_verifier *v)
         else if (!v->will_be_installed)
             npk_notice(v->job, "%s has been changed since the import", m.key);
     }
+    return NPK_OK;
 }
 
 static bool lists_id(const npk_json *ids, int64_t id)
@@ -204,7 +207,7 @@ static npk_status check_text(npk_verifier *v, npk_arena *arena, npk_error *err)
 {
     npk_language language;
     npk_error why;
-    check_records(v);
+    NPK_TRY(check_records(v, err));
     npk_status status = npk_language_read(&language, v->job, v->model, arena, &why);
     if (status != NPK_OK)
         return npk_notes_absorb(&v->problems, file_named_in(why.message), status, &why, err);
