@@ -57,13 +57,14 @@ void *npk_tpl_parser_alloc(tpl_parser *p, size_t size)
 static bool skip_closer(tpl_parser *p, const char *closer)
 {
     bool is_block = *closer != '}';
-    char sign = is_one_of(*here(p), is_block ? "-+" : "-") ? *here(p) : '\0';
-    if (!npk_starts_with(here(p) + !!sign, closer))
+    bool strips = *here(p) == '-', keeps = is_block && *here(p) == '+';
+    size_t sign = strips || keeps;
+    if (!npk_starts_with(here(p) + sign, closer))
         return false;
-    p->at += !!sign + strlen(closer);
-    if (sign == '-')
+    p->at += sign + strlen(closer);
+    if (strips)
         skip_spaces(p);
-    else if (!sign && is_block)
+    else if (is_block && !keeps)
         skip(p, "\n");
     return true;
 }

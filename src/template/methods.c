@@ -190,7 +190,7 @@ static const tpl_builtin list_methods[] = {LACKING("copy"), LACKING("count"), LA
 
 const tpl_builtin *npk_tpl_method(tpl_run *run, tpl_value owner, tpl_value name)
 {
-    if (owner.kind == TPL_DICT)
+    if (owner.kind == TPL_DICT && tpl_spend(run, 1))
         return npk_tpl_lookup(dict_methods, NPK_COUNT(dict_methods), name);
     if (owner.kind == TPL_LIST || owner.kind == TPL_TUPLE)
         return npk_tpl_lookup(list_methods, NPK_COUNT(list_methods), name);

@@ -1,6 +1,4 @@
 /* Comparison and arithmetic, with Python's rules. */
-#include <math.h>
-
 #include "template/unicode.h"
 
 static tpl_value refuse_operands(tpl_run *run, const char *verb, tpl_value a, tpl_value b)
