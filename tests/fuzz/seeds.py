@@ -172,6 +172,30 @@ def tokenizer() -> list[bytes]:
     return [files(bytewise), files(pieces)]
 
 
+def template() -> list[bytes]:
+    expressions = [
+        r"m.content[1:-1], m['role'][::-2], 'a\n\x41\u00e9' 'b' * 2, -7 // 2 % 3 + 1.5e3 / 4",
+        "1 < 2 <= 3 and 'a' not in m or not {'a': [1, (2,)]} == dict(m, a=none)",
+        "tools | tojson(indent=2, sort_keys=true, separators=(',', ':')) | indent(1, true)",
+        "messages | selectattr('role', 'in', ['user']) | map(attribute='content.0') | join('-')",
+        "m | items | reject('none') | list | sort(reverse=true) | unique | first, m | dictsort",
+        "m.content | default('x', true) | trim | title | replace('', '.') | safe + '<' | upper",
+        "' 1.5' | int, '1e3' | float | abs, range(1, 9, 2) | reverse | sum, tools[0].limits | max",
+        "m.role.strip('u').split('e', 1), '{}'.format(m.get('a')).startswith(('N',)), m.keys()",
+        "loop.last, loop.previtem, loop.revindex, m is mapping, 3 is divisibleby 2, m | length",
+        "strftime_now('%-d %b %Y') if loop.first else raise_exception(bos_token ~ '!')",
+    ]
+    loop = "{%- for m in messages if m.role %}\n{{ @ -}} {% else %}{# none #}{% endfor +%}"
+    statements = [
+        "{% macro f(a, b=1) %}{{ f(a - 1) if a }}{{ b }}{% endmacro %}{{ f(3, b=tools) }}",
+        "{% set n = namespace(a='') %}{% for k, v in tools[0].items() %}{% set n.a = n.a ~ v %}"
+        "{% if k %}{% continue %}{% elif v %}{% break %}{% endif %}{% endfor %}{{ n.a }}",
+        "{% set a | lower %}{% generation %}{% filter trim %} A{% endfilter %}{% endgeneration %}"
+        "{% endset %}{{ a }}",
+    ]
+    return [text.encode() for text in [loop.replace("@", e) for e in expressions] + statements]
+
+
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "gguf": gguf,
     "safetensors": safetensors,
@@ -182,4 +206,5 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "manifest": manifest,
     "fconst_order": fconst_order,
     "tokenizer": tokenizer,
+    "template": template,
 }
