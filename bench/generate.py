@@ -12,9 +12,12 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from block_models import write_qwen3
+from block_models import write_family, write_qwen3
+from family_models import Geometry
 from import_q4nx import QWEN3_0_6B, q4_1
+from talking_models import Type
 from timing import execute, judge, npu_pack, peak_memory, ram_disk, size_of
 
 THREADS = 2
@@ -33,12 +36,26 @@ class Case:
     import_flags: tuple[str, ...] = ()
 
 
+def dense(kind: Type, family: str, *sizes: int, **more: Any) -> Case:
+    """`sizes` are the first of a Geometry: a released model's, with fewer layers."""
+    geometry = Geometry(family, *sizes, tied=True, **more)
+    return Case(lambda path: write_family(path, geometry, lambda _: kind), 3.5, 1.0, None)
+
+
 FOLDED = sample("--arch", "qwen3", "--shape", "1.7b", "--fold")
 CASES = {
     "1.7b-t2s2": Case(FOLDED, 2.2, 1.4, 1.4, ("--stream", "t2s2")),
     "1.7b-folded": Case(FOLDED, 1.7, 1.4, 1.4),
     "1.7b": Case(sample("--arch", "qwen3", "--shape", "1.7b"), 1.8, 1.4, 1.4),
     "q4_1": Case(lambda path: write_qwen3(path, QWEN3_0_6B, q4_1), 1.2, 1.0, None),
+    "gemma3": dense(Type.Q4_1, "gemma3", 2560, 10240, 6, 8, 4, 256, 262144),
+    "gemma4": dense(
+        Type.Q4_1, "gemma4", 1536, 6144, 10, 8, 1, 256, 262144, period=5, per_layer_input=256
+    ),
+    "phi4": dense(Type.Q4_1, "phi4", 3072, 8192, 6, 24, 8, 128, 200064),
+    "lfm2": dense(
+        Type.Q4_0, "lfm2", 2048, 8192, 16, 32, 8, 64, 65536, attending=(2, 5, 8, 10, 12, 14)
+    ),
     "27b": Case(sample("--arch", "qwen35", "--shape", "27b"), 17, 1.4, 1.4),
 }
 

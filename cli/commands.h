@@ -11,6 +11,7 @@
     X(verify)                                                                                      \
     X(export)                                                                                      \
     X(install)                                                                                     \
+    X(chat)                                                                                        \
     X(run)                                                                                         \
     X(eval)                                                                                        \
     X(twin)                                                                                        \

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/os.h"
+#include "base/text.h"
 #include "print.h"
 
 #define REDRAW_SECONDS 0.1
@@ -43,10 +44,14 @@ bool cli_progress(void *user, const char *stage, uint64_t done, uint64_t total)
     if (now - meter.last_drawn >= REDRAW_SECONDS && done) {
         double rate = (double)done / (now - meter.started);
         long left = (long)((double)(total - done) / rate + 0.5);
-        fprintf(stderr, "\r\033[K%s %3.0f%%  %s of %s  %s/s  %ld:%02ld left", stage,
-                100.0 * (double)done / (double)total, cli_bytes((int64_t)done).text,
-                cli_bytes((int64_t)total).text, cli_bytes((int64_t)rate).text, left / 60,
-                left % 60);
+        fprintf(stderr, "\r\033[K%s %3.0f%%  ", stage, 100.0 * (double)done / (double)total);
+        if (npk_matches_any(stage, "eval prompt")) /* their bytes are those of token ids */
+            fprintf(stderr, "%zu of %zu tokens  %.0f/s", (size_t)done / sizeof(uint32_t),
+                    (size_t)total / sizeof(uint32_t), rate / sizeof(uint32_t));
+        else
+            fprintf(stderr, "%s of %s  %s/s", cli_bytes((int64_t)done).text,
+                    cli_bytes((int64_t)total).text, cli_bytes((int64_t)rate).text);
+        fprintf(stderr, "  %ld:%02ld left", left / 60, left % 60);
         meter.last_drawn = now;
         meter.drawn = true;
     }

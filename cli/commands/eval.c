@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "print.h"
+#include "speech.h"
 
 enum { MAX_TEXT_FILE_BYTES = 8 << 20 };
 
@@ -33,15 +34,18 @@ static void render(const npk_json *report)
     cli_field("Perplexity", "%.6g packed, %.6g in the source",
               npk_json_get_real(report, "perplexity", 0),
               npk_json_get_real(report, "source_perplexity", 0));
-    cli_field("KL", "%.4g nats a token from the source, %.4g at worst",
-              npk_json_get_real(report, "kl_mean", 0), npk_json_get_real(report, "kl_max", 0));
+    cli_field("KL", "%.4g nats a token from the source (standard error %.2g), %.4g at worst",
+              npk_json_get_real(report, "kl_mean", 0),
+              npk_json_get_real(report, "kl_standard_error", 0),
+              npk_json_get_real(report, "kl_max", 0));
     cli_field("Top token", "the same at %.1f%% of positions",
               100 * npk_json_get_real(report, "top1_agreement", 0));
     if (agree)
         cli_field("Tokenizer", "gives %s",
                   npk_json_as_bool(agree, false) ? "the source's tokens"
                                                  : "other tokens than the source's");
-    cli_step("Next", "npu-pack run %s -p \"The capital of France is\"",
+    cli_print_simulation(report);
+    cli_step("Next", "npu-pack chat %s -p \"What is the capital of France?\"",
              npk_shell_word(npk_json_get_string(report, "model", "")).text);
 }
 
@@ -52,6 +56,7 @@ static npk_status run(cli *c)
         .path = c->operands[0],
         .text_name = cli_has(c, "text") ? cli_value(c, "text") : "--tokens",
         .in_float = cli_has(c, "float"),
+        .as = cli_value(c, "as"),
         .by_layer = cli_has(c, "layers"),
         .has_max_kl = cli_has(c, "max-kl"),
     };
@@ -79,13 +84,14 @@ static npk_status run(cli *c)
 }
 
 static const cli_flag flags[] = {
-    {"against", 0, "SOURCE", "what the directory was made from"},
+    {"against", 0, "SOURCE", "the model to compare with, such as its source"},
     {"text", 0, "FILE", "the text to predict, or - for standard input (default: a built-in one)"},
     {"tokens", 0, "IDS", "token ids such as 1,2,3, in place of a text"},
     {"window", 0, "N", "start afresh every N tokens (default: 2048)"},
     {"max-kl", 0, "NATS", "exit with 1 if the mean divergence is higher"},
     {"layers", 0, NULL, "show how far apart the two are after each layer"},
     {"float", 0, NULL, "leave the directory's activations unquantised"},
+    CLI_FLAG_AS,
     CLI_FLAG_TARGET,
     CLI_FLAG_ENCODING,
     CLI_FLAG_RULES,

@@ -1,9 +1,11 @@
-/* Grouped-query attention, with optional QK norms and an optional gate on its output. */
+/* Grouped-query attention. It may have norms on its heads, a window, a cap on its scores, sinks, a
+ * gate on its output, or the keys and values of an earlier layer. */
 #include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "forward/layers.h"
+#include "forward/npu_arithmetic.h"
 
 /* A work item takes up to this many queries through one head's cache together. */
 enum { QUERIES = 16 };
@@ -12,18 +14,26 @@ enum { Q, K, V }; /* in net->parts */
 
 typedef struct {
     npk_net *net;
+    const npk_rotary *rotary;
     const float *q_norm, *k_norm;
-    float *keys, *values; /* [kv_heads][positions][head_dim] */
+    const float *sinks;   /* for each head, the score of a token whose value is 0; or NULL */
+    float *keys, *values; /* [kv_heads][positions][dim] */
+    bool borrows;         /* an earlier layer fills those */
     bool gated;           /* Q has the queries, and then as many gates */
-    size_t group;         /* heads that share a cache */
+    size_t dim, window;
+    size_t group; /* heads that share a cache */
     size_t tokens_per_item;
 } attention;
 
-static void prepare_head(const npk_net *net, float *head, const float *norm, size_t token)
+static void prepare_head(const attention *a, float *head, const float *norm, size_t token)
 {
     if (norm)
-        net->ops->rms_norm(head, head, norm, net->epsilon, net->dims->head_dim);
-    npk_rotary_apply(&net->rotary, net->turns + token * 2 * net->rotary.pairs, head);
+        a->net->ops->rms_norm(head, head, norm, a->net->epsilon, a->dim);
+    npk_rotary_apply(a->rotary, token, head);
+    if (a->net->arithmetic == NPK_AS_FLM) {
+        npk_npu_round(head, a->dim);
+        npk_npu_share_exponents_along(head, a->dim);
+    }
 }
 
 static npk_status cache_token(void *context, size_t token, int worker, npk_error *err)
@@ -31,13 +41,15 @@ static npk_status cache_token(void *context, size_t token, int worker, npk_error
     (void)worker, (void)err;
     const attention *a = context;
     const npk_net *net = a->net;
-    size_t dim = net->dims->head_dim, heads = net->dims->kv_heads;
-    for (size_t head = 0; head < heads; head++) {
-
+    size_t dim = a->dim;
+    for (size_t head = 0; head < net->dims->kv_heads; head++) {
         size_t to = (head * net->positions + net->first + token) * dim;
         memcpy(a->keys + to, npk_row(net->parts[K], token) + head * dim, dim * sizeof(float));
         memcpy(a->values + to, npk_row(net->parts[V], token) + head * dim, dim * sizeof(float));
-        prepare_head(net, a->keys + to, a->k_norm, token);
+        prepare_head(a, a->keys + to, a->k_norm, token);
+        if (net->model->family->normalises_values)
+            net->ops->rms_norm(a->values + to, a->values + to, NULL, net->epsilon, dim);
+        npk_net_store(net, a->values + to, dim);
     }
     return NPK_OK;
 }
@@ -52,38 +64,66 @@ static void fetch_cache(const float *keys, const float *values, size_t count)
     }
 }
 
+static size_t oldest_visible(const attention *a, size_t position)
+{
+    return a->window && position >= a->window ? position + 1 - a->window : 0;
+}
+
+/* Makes weights of the scores from `from` to `to`, and 0 of the others. Returns their sum. `row`
+ * has room for one more than `length`. */
+static float weigh(const attention *a, float *row, size_t from, size_t to, size_t length,
+                   size_t head)
+{
+    const npk_net *net = a->net;
+    float scale = 1 / sqrtf((float)net->model->arch.query_scalar);
+    if (net->model->arch.score_cap > 0)
+        npk_soft_cap(net, row + from, to - from, (float)net->model->arch.score_cap / scale);
+    if (a->sinks)
+        row[to] = a->sinks[head] / scale;
+    float sum = net->ops->exponentials(row + from, scale, to - from + (a->sinks != NULL));
+    memset(row, 0, from * sizeof *row);
+    memset(row + to, 0, (length - to) * sizeof *row);
+    if (net->arithmetic == NPK_AS_FLM)
+        npk_npu_share_exponents_along(row, length);
+    return sum;
+}
+
 /* Query i of an item is head i % group of its token i / group. */
 static npk_status attend(void *context, size_t item, int worker, npk_error *err)
 {
     (void)err;
     const attention *a = context;
     const npk_net *net = a->net;
-    size_t dim = net->dims->head_dim, width = dim * net->dims->heads;
+    size_t dim = a->dim, width = dim * net->dims->heads;
     size_t runs = NPK_DIV_UP(net->count, a->tokens_per_item), kv_head = item / runs;
     size_t first = item % runs * a->tokens_per_item;
     size_t tokens = NPK_MIN(a->tokens_per_item, net->count - first), queries = tokens * a->group;
-    size_t seen = net->first + first + tokens, cache = kv_head * net->positions * dim;
+    size_t oldest = oldest_visible(a, net->first + first),
+           seen = net->first + first + tokens - oldest;
+    size_t cache = (kv_head * net->positions + oldest) * dim;
     float *sums = net->scratch + (size_t)worker * net->scratch_floats;
     npk_rows heads = {sums + NPK_ROUND_UP(queries, LINE_FLOATS), dim};
-    npk_rows scores = {heads.at + queries * dim, seen};
+    npk_rows scores = {heads.at + queries * dim, seen + 1}, values = {a->values + cache, dim};
 
     if (net->count == 1)
-        fetch_cache(a->keys + cache, a->values + cache, seen * dim);
+        fetch_cache(a->keys + cache, values.at, seen * dim);
+    if (net->arithmetic == NPK_AS_FLM) {
+        values.at = memcpy(npk_row(scores, queries), values.at, seen * dim * sizeof(float));
+        npk_npu_share_exponents(values, seen, dim);
+    }
 
     for (size_t i = 0; i < queries; i++) {
         size_t token = first + i / a->group, column = (kv_head * a->group + i % a->group) * dim;
         memcpy(heads.at + i * dim, npk_row(net->parts[Q], token) + column, dim * sizeof(float));
-        prepare_head(net, heads.at + i * dim, a->q_norm, token);
+        prepare_head(a, heads.at + i * dim, a->q_norm, token);
     }
     net->ops->dots(scores, heads, (npk_rows){a->keys + cache, dim}, queries, seen, dim);
     for (size_t i = 0; i < queries; i++) {
-        size_t visible = net->first + first + i / a->group + 1;
-        float *row = scores.at + i * seen;
-        sums[i] =
-            net->ops->exponentials(row, 1 / sqrtf((float)net->model->arch.query_scalar), visible);
-        memset(row + visible, 0, (seen - visible) * sizeof *row);
+        size_t position = net->first + first + i / a->group;
+        sums[i] = weigh(a, npk_row(scores, i), oldest_visible(a, position) - oldest,
+                        position + 1 - oldest, seen, kv_head * a->group + i % a->group);
     }
-    net->ops->mix(heads, scores, (npk_rows){a->values + cache, dim}, queries, dim, seen);
+    net->ops->mix(heads, scores, values, queries, dim, seen);
 
     for (size_t i = 0; i < queries; i++) {
         size_t token = first + i / a->group, column = (kv_head * a->group + i % a->group) * dim;
@@ -100,37 +140,70 @@ static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
     attention *a = state;
     size_t runs = NPK_DIV_UP(net->count, a->tokens_per_item);
-    NPK_TRY(npk_net_parallel(net, net->count, cache_token, a, err));
+    if (!a->borrows)
+        NPK_TRY(npk_net_parallel(net, net->count, cache_token, a, err));
     return npk_net_parallel(net, runs * net->dims->kv_heads, attend, a, err);
+}
+
+/* The last layers of Gemma 4 use the cache of the latest layer of their kind. */
+static npk_status open_cache(attention *a, int layer, npk_error *err)
+{
+    npk_net *net = a->net;
+    const npk_layer_kind *kinds = net->dims->layer_kinds;
+    if (!a->borrows) {
+        a->keys = npk_net_allocate(net, net->positions, a->dim * net->dims->kv_heads);
+        a->values = npk_net_allocate(net, net->positions, a->dim * net->dims->kv_heads);
+        return a->keys && a->values ? NPK_OK : npk_no_memory(err);
+    }
+    int lender = layer - 1;
+    while (lender >= 0 && kinds[lender] != kinds[layer])
+        lender--;
+    if (lender < 0)
+        return npk_refuse(
+            err, "%s: num_kv_shared_layers leaves layer %d no layer of its kind to share with",
+            net->model->path, layer);
+    const attention *other = net->blocks[(size_t)lender * net->blocks_per_layer].state;
+    a->keys = other->keys;
+    a->values = other->values;
+    return NPK_OK;
 }
 
 npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_error *err)
 {
-    static const char *const in[] = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj",
-                                     NULL};
     static const char *const out[] = {"self_attn.o_proj", NULL};
+    const char *in[] = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", NULL};
     const npk_dims *dims = net->dims;
-    attention *a = npk_arena_alloc(net->arena, 1, sizeof *a);
+    const npk_arch *arch = &net->model->arch;
+    attention *a = block->state = npk_arena_alloc(net->arena, 1, sizeof *a);
     if (!a)
         return npk_no_memory(err);
-    size_t dim = dims->head_dim, width = dim * dims->heads, kv_width = dim * dims->kv_heads;
-    a->net = net;
-
-    a->group = dims->heads / dims->kv_heads;
-    a->tokens_per_item = NPK_MAX(QUERIES / a->group, 1);
     block->combine = combine;
-    block->state = a;
+    *a = (attention){
+        .net = net,
+        .rotary =
+            &net->rotaries[net->rotaries[1].pairs && npk_layer_slides(arch, dims, (uint32_t)layer)],
+        .borrows = (uint32_t)layer + dims->kv_shared_layers >= dims->layers,
+        .dim = npk_extent_length(NPK_HEAD_DIM, dims, layer),
+        .window = (size_t)fmin(npk_layer_window(arch, dims, (uint32_t)layer), net->positions),
+        .group = dims->heads / dims->kv_heads,
+    };
+    if (2 * (size_t)a->rotary->pairs > a->dim)
+        return npk_refuse(err, "%s: the heads of layer %d are too small for its RoPE",
+                          net->model->path, layer);
+    /* The NPU's blocks of values depend on how many a query sees. */
+    a->tokens_per_item = net->arithmetic == NPK_AS_FLM ? 1 : NPK_MAX(QUERIES / a->group, 1);
+    if (a->borrows)
+        in[K] = NULL;
 
     NPK_TRY(npk_linear_open(net, layer, in, &block->in, err));
     NPK_TRY(npk_linear_open(net, layer, out, &block->out, err));
     NPK_TRY(npk_net_floats(net, layer, "self_attn.q_norm.weight", &a->q_norm, err));
     NPK_TRY(npk_net_floats(net, layer, "self_attn.k_norm.weight", &a->k_norm, err));
-    a->gated = block->in.rows[Q] == 2 * width;
+    NPK_TRY(npk_net_floats(net, layer, "self_attn.sinks.weight", &a->sinks, err));
+    a->gated = block->in.rows[Q] == 2 * a->dim * dims->heads;
 
-    size_t scratch = a->tokens_per_item * a->group * (1 + dim + net->positions) + LINE_FLOATS;
+    size_t scratch = a->tokens_per_item * a->group * (2 + a->dim + net->positions) + LINE_FLOATS;
+    scratch += net->arithmetic == NPK_AS_FLM ? net->positions * a->dim : 0;
     net->scratch_floats = NPK_MAX(net->scratch_floats, scratch);
-
-    a->keys = npk_net_allocate(net, net->positions, kv_width);
-    a->values = npk_net_allocate(net, net->positions, kv_width);
-    return a->keys && a->values ? NPK_OK : npk_no_memory(err);
+    return open_cache(a, layer, err);
 }

@@ -8,6 +8,8 @@
 #include "forward/rotary.h"
 #include "kernel/ops.h"
 
+enum { NPK_CACHE_LINE = 64 };
+
 /* Matrices that share an input, and their biases. */
 typedef struct {
     npk_projection *projection;
@@ -15,13 +17,19 @@ typedef struct {
     uint32_t rows[NPK_MAX_PROJECTED], cols;
 } npk_linear;
 
-/* One part of a layer. It adds out(combine(in(norm(x)))) to the residual stream x. */
-typedef struct {
-    const float *norm;
+/* One part of a layer. It adds post_norm(run(norm(x))) to the residual stream x. Unless it sets its
+ * own, `run` is out(combine(in(x))). */
+typedef struct npk_block {
+    const float *norm, *post_norm; /* each may be NULL */
+    const float *stream_gain;      /* then multiplies the whole stream; or NULL */
+    npk_status (*run)(npk_net *net, const struct npk_block *block,
+                      npk_error *err); /* net->normed to net->change */
     npk_linear in, out;
     npk_status (*combine)(npk_net *net, void *state, npk_error *err); /* net->parts to net->mixed */
     void *state;
 } npk_block;
+
+typedef struct npk_layer_inputs npk_layer_inputs;
 
 struct npk_net {
     npk_job *job;
@@ -31,11 +39,15 @@ struct npk_net {
     npk_arena *arena;
     npk_reader reader;
     npk_projector *projector;
-    npk_rotary rotary;
+    npk_arithmetic arithmetic;
+    npk_rotary rotaries[2]; /* the second is for layers with a window, if they have their own */
+    bool long_text;         /* which of LongRoPE's lists is in use */
     float epsilon;
 
     const npk_tensor *embedding;
-    npk_block *blocks; /* [layers][blocks_per_layer] */
+    npk_layer_inputs *layer_inputs; /* or NULL */
+    const npk_block *block;         /* the one that is running */
+    npk_block *blocks;              /* [layers][blocks_per_layer] */
     size_t blocks_per_layer;
     const float *final_norm;
     npk_linear head;
@@ -47,7 +59,7 @@ struct npk_net {
     float *hidden, *normed, *change; /* the residual stream, a block's input, and what it adds */
     float *wide;                     /* holds `parts` */
     float *mixed;
-    float *turns;                      /* for RoPE */
+    float *gathered, *routing;         /* an expert's tokens; the weights of all experts */
     npk_rows parts[NPK_MAX_PROJECTED]; /* the outputs of the matrices that took `normed` */
 
     float *scratch;                              /* [threads][scratch_floats] */
@@ -61,7 +73,16 @@ struct npk_net {
 npk_status npk_linear_open(npk_net *net, int layer, const char *const *stems, npk_linear *linear,
                            npk_error *err);
 
+npk_status npk_linear_of(npk_net *net, const npk_tensor *const *matrices, size_t count,
+                         npk_linear *linear, npk_error *err); /* sets no bias */
+
+/* Sets net->parts to where in y the outputs are. */
+npk_status npk_linear_apply(npk_net *net, const npk_linear *linear, float *x, uint32_t count,
+                            float *y, npk_error *err);
+
 /* A small tensor as floats. *values is NULL if the model does not have it. */
+npk_status npk_net_read(npk_net *net, const npk_tensor *tensor, const float **values,
+                        npk_error *err);
 npk_status npk_net_floats(npk_net *net, int layer, const char *name, const float **values,
                           npk_error *err);
 
@@ -74,7 +95,22 @@ static inline npk_status npk_net_parallel(npk_net *net, size_t count, npk_work_f
     return npk_parallel_for(&net->job->pool, net->job->options.threads, count, work, context, err);
 }
 
-/* Each sets all of a block but its norm. */
+/* Rounds values as they would be stored. Only a simulation of the NPU does. */
+void npk_net_store(const npk_net *net, float *values, size_t count);
+
+/* x = cap * tanh(x / cap) */
+void npk_soft_cap(const npk_net *net, float *x, size_t count, float cap);
+
+/* out = up * activation(gate). Uses up `gate`. */
+void npk_gate(const npk_net *net, float *out, const float *up, float *gate, size_t count);
+
+npk_status npk_positions_open(npk_net *net, npk_error *err);
+npk_status npk_layer_inputs_make(npk_net *net, const uint32_t *tokens, npk_error *err);
+
+/* Each sets all of a block but its norms. */
+npk_status npk_convolution_open(npk_net *net, int layer, npk_block *block, npk_error *err);
+npk_status npk_experts_open(npk_net *net, int layer, npk_block *block, npk_error *err);
+npk_status npk_layer_input_open(npk_net *net, int layer, npk_block *block, npk_error *err);
 npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_error *err);
 npk_status npk_delta_net_open(npk_net *net, int layer, npk_block *block, npk_error *err);
 npk_status npk_feed_forward_open(npk_net *net, int layer, npk_block *block, npk_error *err);

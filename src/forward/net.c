@@ -1,122 +1,75 @@
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <math.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "codec/floats.h"
 #include "forward/layers.h"
 #include "model/family.h"
-#include "model/rope_tensors.h"
+#include "target/target.h"
 
-enum { CACHE_LINE = 64, MAX_CONTEXT = 1 << 24, DEFAULT_CONTEXT = 4096 };
+enum { MAX_CONTEXT = 1 << 24, DEFAULT_CONTEXT = 4096 };
 
-static bool can_run(const npk_family *family)
+npk_status npk_arithmetic_choose(const npk_model *model, bool in_float, const char *as,
+                                 npk_arithmetic *arithmetic, npk_error *err)
 {
-    return family->recipe != NULL;
+    *arithmetic = as ? NPK_AS_FLM : in_float ? NPK_IN_FLOAT : NPK_PACKED;
+    if (as && (!npk_equal(as, "flm") || in_float))
+        return npk_fail(err, NPK_ERR_USAGE, "--as is '%s'; expected flm, and no --float", as);
+    if (as && (!model->container || model->encoding->target != &npk_flm))
+        return npk_refuse(err,
+                          "%s is not a model that FastFlowLM reads; import it with --target flm",
+                          model->path);
+    return NPK_OK;
 }
 
 npk_status npk_net_check(const npk_model *model, npk_error *err)
 {
-    if (!can_run(model->family))
-        return npk_refuse(err,
-                          "%s is a %s model, and only %s can be run; check it with "
-                          "'npu-pack verify --against'",
-                          model->path, model->family->name, npk_family_list(can_run).text);
-    if (model->arch.activation != NPK_SILU)
-        return npk_refuse(err, "%s: hidden_act is '%.40s'; expected silu", model->path,
-                          model->arch.activation_name);
+    if (model->arch.activation != model->family->activation)
+        return npk_refuse(err, "%s: hidden_act is '%.40s'; expected %s", model->path,
+                          model->arch.activation_name,
+                          npk_activation_name(model->family->activation));
     return npk_notes_refuse(&model->refusals, model->path, err);
 }
 
 uint32_t npk_net_context(const npk_model *model)
 {
-    double context =
-        model->arch.context >= 1 ? NPK_MIN(model->arch.context, MAX_CONTEXT) : DEFAULT_CONTEXT;
-    /* Within its window, sliding attention is the plain kind. */
-    for (uint32_t layer = 0; layer < model->dims.layers; layer++)
-        if (npk_layer_window(&model->arch, &model->dims, layer) != 0)
-            context = NPK_MIN(context, model->arch.window);
-    return (uint32_t)context;
+    return (uint32_t)(model->arch.context >= 1 ? NPK_MIN(model->arch.context, MAX_CONTEXT)
+                                               : DEFAULT_CONTEXT);
 }
 
-float *npk_net_allocate(npk_net *net, uint64_t rows, uint64_t cols)
+static npk_status run_plain(npk_net *net, const npk_block *block, npk_error *err)
 {
-    uint64_t count;
-    if (!npk_mul(rows, cols, &count) || count > SIZE_MAX / 8)
-        return NULL;
-    char *memory = calloc(count * sizeof(float) + CACHE_LINE, 1);
-    if (!memory || npk_arena_own(net->arena, free, memory, NULL) != NPK_OK)
-        return NULL;
-    return (float *)(memory + CACHE_LINE - (uintptr_t)memory % CACHE_LINE);
-}
-
-static const npk_tensor *find(const npk_net *net, int layer, const char *name)
-{
-    return layer < 0 ? npk_model_find(net->model, name)
-                     : npk_model_find_in_layer(net->model, (uint32_t)layer, name);
-}
-
-npk_status npk_net_floats(npk_net *net, int layer, const char *name, const float **values,
-                          npk_error *err)
-{
-    const npk_tensor *tensor = find(net, layer, name);
-    *values = NULL;
-    if (!tensor)
-        return NPK_OK;
-    float *floats = npk_net_allocate(net, tensor->rows, tensor->cols);
-    *values = floats;
-    return floats ? npk_tensor_floats(tensor, &net->reader, 0, tensor->rows, floats, err)
-                  : npk_no_memory(err);
-}
-
-npk_status npk_linear_open(npk_net *net, int layer, const char *const *stems, npk_linear *linear,
-                           npk_error *err)
-{
-    const npk_tensor *matrices[NPK_MAX_PROJECTED];
-    size_t count = 0;
-    for (; stems[count]; count++) {
-        npk_name name;
-        snprintf(name.text, sizeof name.text, "%s.weight", stems[count]);
-        matrices[count] = find(net, layer, name.text);
-        if (!matrices[count])
-            return npk_refuse(err, "%s has no %s in layer %d", net->model->path, name.text, layer);
-        snprintf(name.text, sizeof name.text, "%s.bias", stems[count]);
-        NPK_TRY(npk_net_floats(net, layer, name.text, &linear->biases[count], err));
-        linear->rows[count] = matrices[count]->rows;
-        linear->cols = matrices[count]->cols;
-    }
-    return npk_projection_open(net->projector, matrices, count, &linear->projection, err);
-}
-
-static npk_status apply(const npk_linear *linear, const float *x, uint32_t count, float *y,
-                        npk_rows *parts, npk_error *err)
-{
-    NPK_TRY(npk_projection_apply(linear->projection, x, count, y, parts, err));
-    for (size_t i = 0; i < NPK_MAX_PROJECTED; i++)
-        for (size_t token = 0; linear->biases[i] && token < count; token++)
-            for (size_t row = 0; row < linear->rows[i]; row++)
-                npk_row(parts[i], token)[row] += linear->biases[i][row];
-    return NPK_OK;
+    NPK_TRY(npk_linear_apply(net, &block->in, net->normed, net->count, net->wide, err));
+    NPK_TRY(block->combine(net, block->state, err));
+    return npk_linear_apply(net, &block->out, net->mixed, net->count, net->change, err);
 }
 
 static npk_status open_block(npk_net *net, int layer, const npk_block_recipe *recipe,
                              npk_block *block, npk_error *err)
 {
-    if (recipe->kind == NPK_BLOCK_FEED_FORWARD)
-        NPK_TRY(npk_feed_forward_open(net, layer, block, err));
-    else if (net->dims->layer_kinds[layer] == NPK_LAYER_DELTA_NET)
-        NPK_TRY(npk_delta_net_open(net, layer, block, err));
-    else
-        NPK_TRY(npk_attention_open(net, layer, block, err));
-    net->widest = NPK_MAX(net->widest, npk_projection_width(block->in.projection));
-    net->widest_mixed = NPK_MAX(net->widest_mixed, block->out.cols);
+    typedef npk_status opener(npk_net *, int, npk_block *, npk_error *);
+    static opener *const mixers[] = {
+        [NPK_LAYER_ATTENTION] = npk_attention_open,
+        [NPK_LAYER_SLIDING] = npk_attention_open,
+        [NPK_LAYER_DELTA_NET] = npk_delta_net_open,
+        [NPK_LAYER_CONVOLUTION] = npk_convolution_open,
+    };
+    opener *const openers[] = {
+        [NPK_BLOCK_MIXER] = mixers[net->dims->layer_kinds[layer]],
+        [NPK_BLOCK_FEED_FORWARD] = npk_feed_forward_open,
+        [NPK_BLOCK_EXPERTS] = npk_experts_open,
+        [NPK_BLOCK_LAYER_INPUT] = npk_layer_input_open,
+    };
+    block->run = run_plain;
+    NPK_TRY(openers[recipe->kind](net, layer, block, err));
+    NPK_TRY(npk_net_floats(net, layer, recipe->post_norm, &block->post_norm, err));
     return npk_net_floats(net, layer, recipe->norm, &block->norm, err);
 }
 
 static npk_status open_layers(npk_net *net, npk_error *err)
 {
     const npk_block_recipe *recipe = net->model->family->recipe;
-    while (recipe[net->blocks_per_layer].norm)
+    while (recipe[net->blocks_per_layer].kind)
         net->blocks_per_layer++;
     npk_block *block = net->blocks =
         npk_arena_alloc(net->arena, net->dims->layers * net->blocks_per_layer, sizeof *block);
@@ -132,20 +85,13 @@ static npk_status open_ends(npk_net *net, npk_error *err)
 {
     static const char *const head[] = {"lm_head", NULL};
     const npk_model *model = net->model;
-    const npk_tensor *stored = npk_model_find(model, NPK_ROPE_DIVISORS);
-    uint32_t pairs = npk_rope_pairs(&model->arch.rope, net->dims->head_dim);
-    if (stored && stored->cols != pairs)
-        return npk_refuse(err, "%s: %s has %u values, but the config gives it %u", model->path,
-                          stored->name, stored->cols, pairs);
     net->embedding = npk_model_find(model, NPK_EMBEDDING);
     if (!net->embedding)
         return npk_refuse(err, "%s has no tensor " NPK_EMBEDDING, model->path);
 
-    const float *divisors;
     NPK_TRY(npk_net_floats(net, -1, "model.norm.weight", &net->final_norm, err));
     NPK_TRY(npk_linear_open(net, -1, head, &net->head, err));
-    NPK_TRY(npk_net_floats(net, -1, NPK_ROPE_DIVISORS, &divisors, err));
-    return npk_rotary_open(&net->rotary, model, divisors, net->arena, err);
+    return npk_positions_open(net, err);
 }
 
 static npk_status allocate_batch(npk_net *net, npk_error *err)
@@ -156,12 +102,12 @@ static npk_status allocate_batch(npk_net *net, npk_error *err)
     net->change = npk_net_allocate(net, batch, net->dims->hidden);
     net->wide = npk_net_allocate(net, batch, net->widest);
     net->mixed = npk_net_allocate(net, batch, net->widest_mixed);
-    net->turns = npk_net_allocate(net, batch, 2 * (uint64_t)net->rotary.pairs);
-    net->scratch_floats = NPK_ROUND_UP(net->scratch_floats, CACHE_LINE);
+    net->gathered = npk_net_allocate(net, batch, net->dims->hidden);
+    net->routing = npk_net_allocate(net, batch, net->dims->experts + 1);
+    net->scratch_floats = NPK_ROUND_UP(net->scratch_floats, NPK_CACHE_LINE);
     net->scratch = npk_net_allocate(net, (uint64_t)net->job->options.threads, net->scratch_floats);
     bool whole = net->hidden && net->normed && net->change && net->wide && net->mixed &&
-                 net->turns && net->scratch;
-
+                 net->gathered && net->routing && net->scratch;
     return whole ? NPK_OK : npk_no_memory(err);
 }
 
@@ -170,8 +116,8 @@ static void free_reader(void *reader)
     npk_reader_free(reader);
 }
 
-npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions, bool in_float,
-                        npk_arena *arena, npk_net **out, npk_error *err)
+npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions,
+                        npk_arithmetic arithmetic, npk_arena *arena, npk_net **out, npk_error *err)
 {
     NPK_TRY(npk_net_check(model, err));
     npk_net *net = *out = npk_arena_alloc(arena, 1, sizeof *net);
@@ -185,11 +131,11 @@ npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions
         .arena = arena,
         .reader = {.cpu = job->cpu, .clamp = model->options.clamp},
         .epsilon = (float)model->arch.epsilon,
-
+        .arithmetic = arithmetic,
         .positions = positions,
     };
     NPK_TRY(npk_arena_own(arena, free_reader, &net->reader, err));
-    NPK_TRY(npk_projector_open(job, model, in_float, arena, &net->projector, err));
+    NPK_TRY(npk_projector_open(job, model, arithmetic, arena, &net->projector, err));
     NPK_TRY(open_ends(net, err));
     NPK_TRY(open_layers(net, err));
     return allocate_batch(net, err);
@@ -200,14 +146,26 @@ const char *npk_net_weights(const npk_net *net)
     return npk_projector_weights(net->projector);
 }
 
-void npk_net_reset(npk_net *net)
+uint32_t npk_net_resume(npk_net *net, size_t known, size_t length)
 {
-    net->first = net->count = 0;
+    bool long_text = (double)length > net->rotaries[0].longest_short;
+    uint32_t fed = net->first + net->count;
+    if (long_text != net->long_text || (known < fed && net->dims->conv_kernel))
+        known = 0;
+    net->long_text = long_text;
+    net->count = 0;
+    return net->first = (uint32_t)NPK_MIN(known, fed);
 }
 
 const float *npk_net_hidden(const npk_net *net)
 {
     return net->hidden;
+}
+
+static void scale_stream(npk_net *net, float gain)
+{
+    for (size_t i = 0; i < (size_t)net->count * net->dims->hidden; i++)
+        net->hidden[i] *= gain;
 }
 
 npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err)
@@ -223,37 +181,44 @@ npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, n
             return npk_refuse_token_id(net->model, tokens[i], net->dims->vocab, err);
         NPK_TRY(npk_tensor_floats(net->embedding, &net->reader, tokens[i], 1,
                                   net->hidden + (size_t)i * net->dims->hidden, err));
-        npk_rotary_turns(&net->rotary, first + i, net->turns + (size_t)i * 2 * net->rotary.pairs);
+        for (size_t kind = 0; kind < NPK_COUNT(net->rotaries); kind++)
+            npk_rotary_set(&net->rotaries[kind], i, first + i, net->long_text);
     }
-    return NPK_OK;
+    for (npk_rotary *rotary = net->rotaries; rotary < net->rotaries + NPK_COUNT(net->rotaries);
+         rotary++)
+        npk_net_store(net, rotary->turns, (size_t)count * 2 * rotary->pairs);
+    if (net->model->family->scales_embedding)
+        scale_stream(net, sqrtf((float)net->dims->hidden));
+    return net->layer_inputs ? npk_layer_inputs_make(net, tokens, err) : NPK_OK;
 }
 
-static void normalise(npk_net *net, const float *weights, size_t first, size_t count)
+/* Of rows as wide as the stream. Without weights they are copied. */
+static void normalise(const npk_net *net, float *to, const float *from, const float *weights,
+                      size_t count)
 {
     size_t width = net->dims->hidden;
-    for (size_t i = 0; i < count; i++)
-        net->ops->rms_norm(net->normed + i * width, net->hidden + (first + i) * width, weights,
-                           net->epsilon, width);
+    if (!weights)
+        memcpy(to, from, count * width * sizeof *to);
+    for (size_t at = 0; weights && at < count * width; at += width)
+        net->ops->rms_norm(to + at, from + at, weights, net->epsilon, width);
 }
 
 npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err)
 {
     size_t values = (size_t)net->count * net->dims->hidden;
-    const npk_block *first = net->blocks + index * net->blocks_per_layer;
-    for (const npk_block *block = first; block < first + net->blocks_per_layer; block++) {
-        normalise(net, block->norm, 0, net->count);
-        NPK_TRY(apply(&block->in, net->normed, net->count, net->wide, net->parts, err));
-        NPK_TRY(block->combine(net, block->state, err));
-        NPK_TRY(apply(&block->out, net->mixed, net->count, net->change, net->parts, err));
+    for (size_t part = 0; part < net->blocks_per_layer; part++) {
+        const npk_block *block = net->block = &net->blocks[index * net->blocks_per_layer + part];
+        normalise(net, net->normed, net->hidden, block->norm, net->count);
+        NPK_TRY(block->run(net, block, err));
+        if (block->post_norm)
+            normalise(net, net->change, net->change, block->post_norm, net->count);
         for (size_t i = 0; i < values; i++)
             net->hidden[i] += net->change[i];
+        if (block->stream_gain)
+            scale_stream(net, *block->stream_gain);
+        npk_net_store(net, net->hidden, values);
     }
-    return npk_job_advance(net->job, values * sizeof(float), 0, err);
-}
-
-uint64_t npk_net_progress(const npk_model *model, size_t tokens)
-{
-    return (uint64_t)tokens * model->dims.layers * model->dims.hidden * sizeof(float);
+    return npk_job_advance(net->job, 0, 0, err); /* a chance to cancel */
 }
 
 npk_status npk_net_feed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err)
@@ -269,13 +234,16 @@ npk_status npk_net_logits(npk_net *net, uint32_t first, uint32_t count, float *l
 {
     size_t values = (size_t)count * net->dims->hidden, total = (size_t)count * net->dims->vocab;
 
-    normalise(net, net->final_norm, first, count);
-    NPK_TRY(apply(&net->head, net->normed, count, logits, net->parts, err));
+    normalise(net, net->normed, net->hidden + (size_t)first * net->dims->hidden, net->final_norm,
+              count);
+    NPK_TRY(npk_linear_apply(net, &net->head, net->normed, count, logits, err));
 
     /* Rounding to int8 makes 0 of a NaN, so the head's input is looked at too. */
     if (npk_floats_first_nonfinite(net->job->cpu, net->normed, values) < values ||
         npk_floats_first_nonfinite(net->job->cpu, logits, total) < total)
         return npk_refuse(err, "%s computes NaN or infinity; 'npu-pack verify' looks for the cause",
                           net->model->path);
+    if (net->model->arch.logit_cap > 0)
+        npk_soft_cap(net, logits, total, (float)net->model->arch.logit_cap);
     return NPK_OK;
 }

@@ -6,10 +6,13 @@
 #include "base/parallel.h"
 #include "format/had1.h"
 #include "forward/images.h"
+#include "forward/npu_arithmetic.h"
 #include "kernel/chunk_matmul.h"
 #include "kernel/hadamard.h"
 #include "kernel/matmul.h"
 #include "q4nx/container.h"
+
+_Static_assert((int)NPK_NET_BATCH <= (int)NPK_NPU_TOKENS, "a batch is simulated at once");
 
 typedef struct {
     npk_reader reader;
@@ -22,7 +25,7 @@ struct npk_projector {
     npk_arena *arena;
     const uint8_t *container; /* mapped; NULL if everything is decoded */
     npk_list images;          /* of npk_mapped_image */
-    bool noticed_unfit;
+    bool noticed_unfit, simulates;
 
     npk_workspace workspace;
     npk_activations activations;
@@ -70,8 +73,8 @@ static void release_projector(void *object)
     }
 }
 
-npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_float, npk_arena *arena,
-                              npk_projector **projector, npk_error *err)
+npk_status npk_projector_open(npk_job *job, const npk_model *model, npk_arithmetic arithmetic,
+                              npk_arena *arena, npk_projector **projector, npk_error *err)
 {
     int threads = job->options.threads;
     npk_projector *p = *projector = npk_arena_alloc(arena, 1, sizeof *p);
@@ -84,11 +87,12 @@ npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_floa
         .arena = arena,
         .workspace = npk_workspace_of(job),
         .decoders = decoders,
+        .simulates = arithmetic == NPK_AS_FLM,
     };
     for (int i = 0; i < threads; i++)
         decoders[i].reader = (npk_reader){.cpu = job->cpu, .clamp = model->options.clamp};
     NPK_TRY(npk_arena_own(arena, release_projector, p, err));
-    if (in_float || !model->container)
+    if (arithmetic != NPK_PACKED || !model->container)
         return NPK_OK;
     NPK_TRY(npk_file_map(model->container->file, &p->container, err));
     return npk_images_map(job, model, arena, &p->images, err);
@@ -98,7 +102,7 @@ const char *npk_projector_weights(const npk_projector *p)
 {
     if (p->images.count)
         return ((const npk_mapped_image *)p->images.items[0])->weights.layout->name;
-    return !p->container ? "float" : p->model->ternary ? "t2" : "chunks";
+    return p->simulates ? "chunks" : !p->container ? "float" : p->model->ternary ? "t2" : "chunks";
 }
 
 static npk_status add_step(npk_projection *projection, step s, npk_error *err)
@@ -192,12 +196,20 @@ static npk_status add_matrix(npk_projection *projection, const npk_tensor *tenso
               .rotated = p->model->fold && npk_tensor_is_ternary(tensor),
               .rows = tensor->rows,
               .to = *output};
-    if (slot && slot->form == NPK_FORM_T2)
+    /* A slot may hold only a part of its tensor, and an expert is only a part of its slot. */
+    if (slot && (slot->experts || tensor->first_row % NPK_BAND_ROWS ||
+                 tensor->first_row + tensor->rows > slot->rows))
+        slot = NULL;
+    if (slot && slot->form == NPK_FORM_T2 && tensor->rows == tensor->store->rows)
         NPK_TRY(open_t2(p, slot, &s, err));
     else if (slot && slot->form == NPK_FORM_CHUNKS && slot->group == 1)
-        s.chunks = (npk_chunk_matrix){slot->kind, p->container + slot->entry.offset, tensor->rows,
-                                      tensor->cols, slot->stored_cols / slot->kind->cols};
-    else if (slot && slot->form == NPK_FORM_ROWS && slot->stored_cols == tensor->cols)
+        s.chunks =
+            (npk_chunk_matrix){slot->kind,
+                               p->container + slot->entry.offset +
+                                   tensor->first_row / NPK_BAND_ROWS * slot->band_bytes,
+                               tensor->rows, tensor->cols, slot->stored_cols / slot->kind->cols};
+    else if (slot && slot->form == NPK_FORM_ROWS && slot->stored_cols == tensor->cols &&
+             slot->gain == 0)
         s.chunks = (npk_chunk_matrix){NULL, p->container + slot->entry.offset, tensor->rows,
                                       tensor->cols, 0};
     return add_step(projection, s, err);
@@ -240,6 +252,15 @@ static npk_status multiply_band(void *context, size_t band, int worker, npk_erro
     float *weights = npk_buffer_reserve(&own->band, (size_t)NPK_BAND_ROWS * cols * sizeof *weights);
     if (!weights)
         return npk_no_memory(err);
+    npk_codes codes = npk_tensor_codes(d->tensor);
+    if (d->projector->simulates && codes != NPK_CODES_NONE && codes != NPK_CODES_MXFP4) {
+        npk_groups groups = npk_groups_over(weights, codes, rows, cols);
+        NPK_TRY(npk_tensor_groups(d->tensor, &own->reader, first, &groups, err));
+        bool halves = codes != NPK_CODES_S8 && !npk_equal(d->tensor->store->type, "q4_k");
+        npk_npu_multiply(npk_ops_for(own->reader.cpu), &groups, halves, d->x, d->count,
+                         (npk_rows){d->y.at + first, d->y.stride});
+        return NPK_OK;
+    }
     NPK_TRY(npk_tensor_floats(d->tensor, &own->reader, first, rows, weights, err));
     npk_ops_for(own->reader.cpu)
         ->dots((npk_rows){d->y.at + first, d->y.stride}, d->x, (npk_rows){weights, cols}, d->count,

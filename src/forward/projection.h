@@ -2,6 +2,7 @@
 #ifndef NPK_FORWARD_PROJECTION_H
 #define NPK_FORWARD_PROJECTION_H
 
+#include "forward/net.h"
 #include "kernel/ops.h"
 #include "model/model.h"
 
@@ -12,8 +13,8 @@ typedef struct npk_projector npk_projector;
 typedef struct npk_projection npk_projection;
 
 /* Everything lives in `arena`. */
-npk_status npk_projector_open(npk_job *job, const npk_model *model, bool in_float, npk_arena *arena,
-                              npk_projector **projector, npk_error *err);
+npk_status npk_projector_open(npk_job *job, const npk_model *model, npk_arithmetic arithmetic,
+                              npk_arena *arena, npk_projector **projector, npk_error *err);
 const char *npk_projector_weights(const npk_projector *projector); /* as npk_net_weights */
 
 npk_status npk_projection_open(npk_projector *projector, const npk_tensor *const *matrices,

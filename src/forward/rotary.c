@@ -2,28 +2,36 @@
 
 #include <math.h>
 
-npk_status npk_rotary_open(npk_rotary *rotary, const npk_model *model, const float *divisors,
-                           npk_arena *arena, npk_error *err)
+npk_status npk_rotary_open(npk_rotary *rotary, const npk_model *model, const npk_rope *rope,
+                           uint32_t head_dim, const float *divisors, npk_arena *arena,
+                           npk_error *err)
 {
-    const npk_rope *rope = &model->arch.rope;
     bool blends = rope->type == NPK_ROPE_LLAMA3 || rope->type == NPK_ROPE_YARN;
-    bool in_tensor = divisors && (rope->type == NPK_ROPE_LLAMA3 || rope->type == NPK_ROPE_LONG);
-    if (!in_tensor && !blends && rope->type != NPK_ROPE_PLAIN && rope->type != NPK_ROPE_LINEAR)
+    bool in_tensor = divisors && rope->type != NPK_ROPE_LINEAR && rope->type != NPK_ROPE_YARN;
+    if (rope->type == NPK_ROPE_UNKNOWN)
         return npk_refuse(err,
-                          "%s: the RoPE scaling is '%s'; expected none, linear, llama3 or yarn",
+                          "%s: the RoPE scaling is '%s'; expected none, linear, llama3, yarn, "
+                          "longrope or proportional",
                           model->path, rope->type_name);
 
-    uint32_t pairs = npk_rope_pairs(rope, model->dims.head_dim);
-    *rotary = (npk_rotary){pairs, npk_arena_alloc(arena, pairs, sizeof(double)), rope->gain};
-    if (!rotary->frequencies)
+    uint32_t pairs = npk_rope_pairs(rope, head_dim);
+    double *frequencies = npk_arena_alloc(arena, 2 * (size_t)pairs, sizeof *frequencies);
+    if (!frequencies)
         return npk_no_memory(err);
+    bool switches = rope->type == NPK_ROPE_LONG && !in_tensor;
+    *rotary = (npk_rotary){pairs,
+                           {frequencies, frequencies + pairs},
+                           switches ? rope->original_context : INFINITY,
+                           rope->gain,
+                           NULL};
     bool valid =
         pairs && rope->theta > 1 && rope->share <= 1 && (!blends || rope->original_context > 0);
-    for (uint32_t i = 0; i < pairs; i++) {
-        double divisor = (in_tensor ? 1 : npk_rope_divisor(rope, i, pairs, false)) *
-                         (divisors ? divisors[i] : 1);
+    for (uint32_t i = 0; i < 2 * pairs; i++) {
+        uint32_t pair = i % pairs;
+        double divisor = (in_tensor ? 1 : npk_rope_divisor(rope, pair, pairs, i >= pairs)) *
+                         (divisors ? divisors[pair] : 1);
         valid &= divisor > 0;
-        rotary->frequencies[i] = npk_rope_frequency(rope, i, pairs) / divisor;
+        frequencies[i] = npk_rope_frequency(rope, pair, pairs) / divisor;
     }
     return valid ? NPK_OK
                  : npk_refuse(err,
@@ -32,17 +40,18 @@ npk_status npk_rotary_open(npk_rotary *rotary, const npk_model *model, const flo
                               model->path);
 }
 
-void npk_rotary_turns(const npk_rotary *rotary, uint32_t position, float *turns)
+void npk_rotary_set(npk_rotary *rotary, size_t token, uint32_t position, bool long_text)
 {
-    for (uint32_t i = 0; i < rotary->pairs; i++) {
-        double angle = position * rotary->frequencies[i];
-        turns[i] = (float)(rotary->gain * cos(angle));
-        turns[rotary->pairs + i] = (float)(rotary->gain * sin(angle));
+    for (size_t i = 0, at = token * 2 * rotary->pairs; i < rotary->pairs; i++, at++) {
+        double angle = position * rotary->frequencies[long_text][i];
+        rotary->turns[at] = (float)(rotary->gain * cos(angle));
+        rotary->turns[at + rotary->pairs] = (float)(rotary->gain * sin(angle));
     }
 }
 
-void npk_rotary_apply(const npk_rotary *rotary, const float *turns, float *head)
+void npk_rotary_apply(const npk_rotary *rotary, size_t token, float *head)
 {
+    const float *turns = rotary->turns + token * 2 * rotary->pairs;
     for (size_t i = 0, j = rotary->pairs; i < rotary->pairs; i++, j++) {
         float x = head[i], y = head[j];
         head[i] = x * turns[i] - y * turns[j];

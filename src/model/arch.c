@@ -40,6 +40,8 @@ static const number_key number_keys[] = {
     {"final_logit_softcapping", FIELD(logit_cap),          0,     TOP,        ANY_NUMBER, 0},
     {"num_experts_per_tok",     FIELD(active_experts),     0,     TOP,        ANY_NUMBER, 0},
     {"norm_topk_prob",          FIELD(normalises_routing), 1,     TOP,        ANY_NUMBER, 0},
+    {"swiglu_limit",            FIELD(gate_limit),         7,     TOP,        POSITIVE,   0},
+    {"swiglu_alpha",            FIELD(gate_slope),         1.702, TOP,        POSITIVE,   0},
     {"rope_local_base_freq",    FIELD(local_theta),        0,     TOP,        POSITIVE,   0},
     {"rope_theta",              FIELD(rope.theta),         10000, TOP | ROPE, NEEDED,     0},
     {"partial_rotary_factor",   FIELD(rope.share),         1,     TOP | ROPE, POSITIVE,   0},
@@ -222,8 +224,10 @@ npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const n
     read_rope_type(&arch.rope, scaling, family);
     for (const number_key *row = number_keys; row < number_keys + NPK_COUNT(number_keys); row++)
         read_number(&arch, row, config, scaling, refusals);
-    if (refusals && (!npk_json_get_bool(config, "is_causal", true) ||
-                     npk_json_get_bool(config, "use_bidirectional_attention", false)))
+    if (refusals &&
+        (!npk_json_get_bool(config, "is_causal", true) ||
+         npk_json_get_bool(config, "use_bidirectional_attention", false) ||
+         npk_equal(npk_json_get_string(config, "use_bidirectional_attention", NULL), "all")))
         npk_notes_add(refusals, SUBJECT, "%s, but the runtimes attend causally",
                       npk_json_get_bool(config, "is_causal", true)
                           ? "use_bidirectional_attention is set"
@@ -237,13 +241,17 @@ npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const n
     return arch;
 }
 
+bool npk_layer_slides(const npk_arch *arch, const npk_dims *dims, uint32_t layer)
+{
+    return arch->lists_layers
+               ? dims->layer_kinds[layer] == NPK_LAYER_SLIDING
+               : layer >= arch->first_window_layer &&
+                     (arch->window_period == 0 || fmod(layer + 1, arch->window_period) != 0);
+}
+
 double npk_layer_window(const npk_arch *arch, const npk_dims *dims, uint32_t layer)
 {
-    bool slides = arch->lists_layers
-                      ? dims->layer_kinds[layer] == NPK_LAYER_SLIDING
-                      : layer >= arch->first_window_layer &&
-                            (arch->window_period == 0 || fmod(layer + 1, arch->window_period) != 0);
-    return slides ? arch->window : 0;
+    return npk_layer_slides(arch, dims, layer) ? arch->window : 0;
 }
 
 static bool lists_differ(const npk_json *stated, const npk_json *source)

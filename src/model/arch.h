@@ -22,8 +22,9 @@ typedef struct {
     npk_rope rope;
     double local_theta; /* for layers with a window, whose RoPE is then not scaled */
 
-    double query_scalar;         /* scores are divided by its root */
-    double score_cap, logit_cap; /* x becomes cap * tanh(x / cap) */
+    double query_scalar;           /* scores are divided by its root */
+    double score_cap, logit_cap;   /* x becomes cap * tanh(x / cap) */
+    double gate_limit, gate_slope; /* of a family that clamps its gates */
     double active_experts, normalises_routing;
 
     uint32_t unstated;        /* a bit for each key that took its default */
@@ -33,6 +34,9 @@ typedef struct {
 /* Borrows from `config`. What makes no sense is added to `refusals`, which may be NULL. */
 npk_arch npk_arch_read(const npk_json *config, const npk_family *family, const npk_dims *dims,
                        npk_notes *refusals);
+
+/* Whether a layer is of the kind that has a window, even one as long as the context. */
+bool npk_layer_slides(const npk_arch *arch, const npk_dims *dims, uint32_t layer);
 
 /* The tokens that a layer's attention sees, or 0 for all. */
 double npk_layer_window(const npk_arch *arch, const npk_dims *dims, uint32_t layer);

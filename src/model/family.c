@@ -55,21 +55,15 @@ const npk_family *npk_family_by_gguf(const char *architecture, const char *basen
     return found;
 }
 
-npk_family_names npk_family_list(bool (*test)(const npk_family *family))
+npk_family_names npk_family_list(void)
 {
     npk_family_names names = {""};
     for (const npk_family *const *family = npk_families; *family; family++) {
         size_t used = strlen(names.text);
-        if (!test || test(*family))
-            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "",
-                     (*family)->name);
+        snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "",
+                 (*family)->name);
     }
     return names;
-}
-
-bool npk_family_has_checkpoints(const npk_family *family)
-{
-    return family->hf.model_type != NULL;
 }
 
 bool npk_family_has_draft(const npk_family *family)

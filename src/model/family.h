@@ -88,14 +88,17 @@ static inline bool npk_rule_is_matrix(const npk_rule *rule)
 }
 
 typedef enum {
-    NPK_BLOCK_MIXER, /* attention or a delta net, by the layer's kind */
-    NPK_BLOCK_FEED_FORWARD
+    NPK_BLOCK_END,
+    NPK_BLOCK_MIXER, /* attention, a delta net or a convolution, by the layer's kind; comes first */
+    NPK_BLOCK_FEED_FORWARD,
+    NPK_BLOCK_EXPERTS,
+    NPK_BLOCK_LAYER_INPUT
 } npk_block_kind;
 
 /* A layer is a list of blocks, each of which adds to the residual stream. */
 typedef struct {
     npk_block_kind kind;
-    const char *norm; /* the rule that normalises its input; NULL ends the list */
+    const char *norm, *post_norm; /* the rules that normalise its input and its output, or NULL */
 } npk_block_recipe;
 
 typedef enum { NPK_SILU, NPK_GELU_TANH, NPK_OTHER_ACTIVATION } npk_activation;
@@ -117,12 +120,14 @@ typedef struct npk_family {
     const char *name;
     npk_model_type types[4];
     const npk_rule *rules[NPK_MAX_RULE_SETS]; /* of two rules with one name, the first counts */
-    const npk_block_recipe *recipe;           /* NULL if we cannot run it */
+    const npk_block_recipe *recipe;
 
     npk_activation activation;
     double local_theta;    /* the usual RoPE base of layers with a window, if they have their own */
     bool scales_embedding; /* by the root of its width; a container stores it so */
     bool unscaled_scores;  /* attention does not divide by the root of the head size */
+    bool normalises_values;   /* each head of them, without weights */
+    bool clamps_gates;        /* a gate is (up + 1) * x * sigmoid(slope * x), within a limit */
     bool window_needs_switch; /* sliding_window counts only with use_sliding_window */
 
     struct {
@@ -135,11 +140,14 @@ typedef struct npk_family {
         const char *(*layer_type)(const struct npk_gguf_keys *keys, size_t layer);
     } gguf;
 
-    /* All zero if we have the family from GGUF alone. */
     struct {
         const char *model_type; /* of the language model without its towers */
         const char *defaults;   /* JSON: what transformers assumes of a key that is left out */
         bool offsets_norms;     /* a norm's multiplier is 1 + weight */
+        bool transposes_experts;
+        npk_status (*adapt)(
+            npk_json *config,
+            npk_error *err); /* so that we and transformers read it alike; or NULL */
     } hf;
 
     const char *layer_prefix, *embedding_name; /* in a container, if not the usual ones */
@@ -158,13 +166,12 @@ const npk_model_type *npk_family_type(const npk_family *family, const char *mode
 /* Whether the two have the same files, and differ at most in what a runtime makes of them. */
 bool npk_families_are_alike(const npk_family *a, const npk_family *b);
 
-/* "llama, nanbeige, ...": the families that pass the test, or with NULL all. */
+/* "llama, nanbeige, ..." and so on. */
 typedef struct {
     char text[256];
 } npk_family_names;
 
-npk_family_names npk_family_list(bool (*test)(const npk_family *family));
-bool npk_family_has_checkpoints(const npk_family *family); /* it is read and exported as those */
+npk_family_names npk_family_list(void);
 bool npk_family_has_draft(const npk_family *family);
 
 /* The rules that count, ending with NULL. */

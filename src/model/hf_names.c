@@ -21,10 +21,22 @@ static void find_row_range(npk_hf_place *place, const npk_family *family, const 
     }
 }
 
+/* Each expert has its gate and then its up projection, or the rows of the two in turn. */
+static void place_among_experts(npk_hf_place *place, const npk_family *family, uint32_t rows,
+                                uint32_t experts)
+{
+    place->experts = experts;
+    place->transposed = family->hf.transposes_experts;
+    if (place->all_rows == rows || !experts)
+        return;
+    uint32_t unit = place->transposed ? 1 : rows / experts;
+    place->first_row = place->first_row ? unit : 0;
+    place->row_order = (npk_order){.unit = unit, .outer = 2, .inner = rows / unit};
+}
+
 npk_hf_place npk_hf_locate(const npk_family *family, const npk_rule *rule, const npk_dims *dims,
                            int layer)
 {
-
     npk_hf_place place = {.all_rows = rows_of(rule, dims, layer)};
     if (npk_starts_with(rule->name, "rope"))
         return place;
@@ -39,6 +51,8 @@ npk_hf_place npk_hf_locate(const npk_family *family, const npk_rule *rule, const
     if (npk_name_is_draft(name)) /* the prediction block stands beside "model", not in it */
         memmove(name, name + strlen("model."), strlen(name) - strlen("model.") + 1);
 
+    if (strstr(name, ".experts."))
+        place_among_experts(&place, family, rows_of(rule, dims, layer), dims->experts);
     if (rule->reorder == NPK_GATE_BY_HEAD)
         place.row_order = (npk_order){.unit = dims->head_dim, .outer = 2, .inner = dims->heads};
     bool offset = family->hf.offsets_norms && strstr(name, "norm") && !strstr(name, "linear_attn");

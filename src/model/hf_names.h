@@ -11,8 +11,10 @@ typedef struct {
     uint32_t first_row; /* of ours, in theirs: Phi keeps several in one */
     uint32_t all_rows;  /* of theirs */
     npk_order row_order;
-    float addend;    /* ours = theirs + addend */
-    bool negate_exp; /* ours = -exp(theirs) */
+    uint32_t experts; /* that theirs stacks, or 0 */
+    bool transposed;  /* then each expert's part is stored columns first */
+    float addend;     /* ours = theirs + addend */
+    bool negate_exp;  /* ours = -exp(theirs) */
 } npk_hf_place;
 
 npk_hf_place npk_hf_locate(const npk_family *family, const npk_rule *rule, const npk_dims *dims,

@@ -31,7 +31,9 @@ static npk_status add_divisors(npk_model *model, const npk_rope *rope, const cha
                                bool long_text, npk_error *err)
 {
     static const npk_store_ops ops = {.floats = read_divisors};
-    uint32_t pairs = npk_rope_pairs(rope, model->dims.head_dim);
+    const npk_dims *dims = &model->dims;
+    uint32_t pairs =
+        npk_rope_pairs(rope, dims->global_head_dim ? dims->global_head_dim : dims->head_dim);
     divisor_store *self = npk_arena_alloc(&model->arena, 1, sizeof *self);
     if (!self)
         return npk_no_memory(err);
@@ -39,7 +41,9 @@ static npk_status add_divisors(npk_model *model, const npk_rope *rope, const cha
 
     bool valid = true;
     for (uint32_t i = 0; i < pairs; i++) {
-        self->values[i] = (float)npk_rope_divisor(rope, i, pairs, long_text);
+        double divisor = npk_rope_divisor(rope, i, pairs, long_text);
+        self->values[i] =
+            rope->type == NPK_ROPE_PROPORTIONAL && isinf(divisor) ? 1e30f : (float)divisor;
         valid = valid && self->values[i] > 0 && isfinite(self->values[i]);
     }
     if (valid)
@@ -62,6 +66,7 @@ npk_status npk_rope_add_tensors(npk_model *model, npk_error *err)
     bool has_one_length =
         !npk_json_get(npk_json_get(model->config, "rope_scaling"), ORIGINAL_LENGTH);
     if (rope.type == NPK_ROPE_LLAMA3 ||
+        (rope.type == NPK_ROPE_PROPORTIONAL && model->family->local_theta != 0) ||
         (rope.type == NPK_ROPE_LONG && rope.gain == 1 && has_one_length))
         return add_divisors(model, &rope, FREQS, false, err);
     if (rope.type != NPK_ROPE_PLAIN && rope.type != NPK_ROPE_LINEAR && rope.type != NPK_ROPE_YARN)

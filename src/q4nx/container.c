@@ -62,7 +62,7 @@ static npk_status find_family(const npk_model *model, const npk_container *conta
         return NPK_OK;
     return npk_refuse(err, "%s: the model type '%s' is not supported; we know %s", origin,
                       container->manifest ? container->manifest->family : model_type,
-                      npk_family_list(NULL).text);
+                      npk_family_list().text);
 }
 
 static npk_json *copy_members(const npk_json *from)

@@ -86,7 +86,7 @@ static const struct {
     {"nanbeige*",          {.theta = 7e7},                                64,  0},
     {"qwen2.5* qwen3:*",   {.theta = 1e6},                                64,  0},
     {"qwen3.5* qwen3.6*",  {.theta = 1e7},                                32,  0},
-    {"phi4*",              {.theta = 1e4},                                48,  0},
+    {"phi4*",              {.theta = 1e4, .gain = 1.19},                  48,  0},
     {"gemma3:4b",          {NPK_ROPE_LINEAR, .theta = 1e6, .factor = 8},  128, 1e4},
     {"lfm2*",              {.theta = 1e6},                                32,  0},
 };
@@ -214,11 +214,30 @@ static bool scales_alike(const npk_model *model, const npk_rope *built_in, uint3
     return alike;
 }
 
-void npk_flm_notice_rope(npk_job *job, const npk_model *model, const npk_flm_base *base)
+static size_t rope_row(const npk_flm_base *base)
 {
     size_t row = 0;
     while (row < NPK_COUNT(built_in_ropes) && !npk_matches_any(base->tag, built_in_ropes[row].tags))
         row++;
+    return row;
+}
+
+bool npk_flm_built_in_rope(const npk_model *model, npk_rope *rope, double *local_theta)
+{
+    npk_flm_match match = npk_flm_find_base(model->family->name, &model->dims);
+    size_t row = match.matches ? rope_row(match.base) : NPK_COUNT(built_in_ropes);
+    if (row == NPK_COUNT(built_in_ropes))
+        return false;
+    *rope = built_in_ropes[row].rope;
+    rope->share = 2.0 * built_in_ropes[row].pairs / model->dims.head_dim;
+    rope->gain = rope->gain != 0 ? rope->gain : 1;
+    *local_theta = built_in_ropes[row].local_theta;
+    return true;
+}
+
+void npk_flm_notice_rope(npk_job *job, const npk_model *model, const npk_flm_base *base)
+{
+    size_t row = rope_row(base);
     if (row == NPK_COUNT(built_in_ropes))
         return;
     const npk_rope *ours = &model->arch.rope, *theirs = &built_in_ropes[row].rope;

@@ -41,6 +41,9 @@ npk_json *npk_flm_match_json(const npk_flm_match *match);
 /* Sets flm_version, and on a match the addr_* keys that are known and not set already. */
 void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *encoding);
 
+/* The RoPE that FastFlowLM would give a model of this shape. False if we do not know of one. */
+bool npk_flm_built_in_rope(const npk_model *model, npk_rope *rope, double *local_theta);
+
 /* Warns if the RoPE that is built into the base's engine is not the model's. */
 void npk_flm_notice_rope(npk_job *job, const npk_model *model, const npk_flm_base *base);
 

@@ -1,13 +1,15 @@
-"""Qwen3 GGUFs of any size in any block type, drawn without a quantiser."""
+"""GGUFs of any size in any block type, drawn without a quantiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
+from family_models import Geometry, Layout
 from numpy.typing import NDArray
-from talking_models import Spec, Type, matrix_shapes, metadata
+from talking_models import Spec, Type, byte_tokenizer, matrix_shapes, metadata
 
 Bytes = NDArray[np.uint8]
 
@@ -49,7 +51,6 @@ def block_pool(kind: Type) -> Bytes:
 
 
 def write_qwen3(path: Path, spec: Spec, type_of: Callable[[str], Type]) -> Path:
-    """`type_of` gives a matrix's type from its name. One tensor is in memory at a time."""
     shapes: dict[str, tuple[int, ...]] = {"output_norm.weight": (spec.hidden,)}
     for name in ["token_embd"] if spec.tied else ["token_embd", "output"]:
         shapes[f"{name}.weight"] = (spec.vocab, spec.hidden)
@@ -58,22 +59,39 @@ def write_qwen3(path: Path, spec: Spec, type_of: Callable[[str], Type]) -> Path:
         norms |= {f"attn_{name}_norm": (spec.head_dim,) for name in "qk"}
         for name, shape in (*norms.items(), *matrix_shapes(spec, layer).items()):
             shapes[f"blk.{layer}.{name}.weight"] = shape
+    return write_blocks(path, metadata(spec) | {"general.architecture": spec.arch}, shapes, type_of)
 
-    writer = gguf.GGUFWriter(path, spec.arch)
-    for key, value in metadata(spec).items():
+
+def write_family(path: Path, geometry: Geometry, type_of: Callable[[str], Type]) -> Path:
+    layout = Layout(geometry)
+    keys = {key: getattr(value, "value", value) for key, value in layout.metadata().items()}
+    keys[f"{keys['general.architecture']}.context_length"] = 4096
+    return write_blocks(path, keys | byte_tokenizer(geometry.vocab), layout.shapes, type_of)
+
+
+def write_blocks(
+    path: Path,
+    keys: dict[str, Any],
+    shapes: Mapping[str, Sequence[int]],
+    type_of: Callable[[str], Type],
+) -> Path:
+    """`type_of` gives a matrix's type from its name. One tensor is in memory at a time."""
+    writer = gguf.GGUFWriter(path, keys.pop("general.architecture"))
+    for key, value in keys.items():
         tag = gguf.GGUFValueType.UINT32 if type(value) is int else None
         writer.add_key_value(key, value, tag or gguf.GGUFValueType.get_type(value))
     payloads = []
     for name, dims in shapes.items():
-        kind = type_of(name) if len(dims) == 2 else Type.F32
+        kind = type_of(name) if len(dims) == 2 and dims[1] % 32 == 0 else Type.F32
         byte_shape = gguf.quant_shape_to_byte_shape(dims, kind)
         size = int(np.prod(byte_shape))
         writer.add_tensor_info(name, byte_shape, np.dtype(np.uint8), size, kind)
-        payloads.append((kind, size))
+        pool = np.ones(1, np.float32).view(np.uint8) if "rope" in name else block_pool(kind)
+        payloads.append((pool, size))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for kind, size in payloads:
-        writer.write_tensor_data(np.resize(block_pool(kind), size))
+    for pool, size in payloads:
+        writer.write_tensor_data(np.resize(pool, size))
     writer.close()
     return path

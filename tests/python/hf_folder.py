@@ -111,7 +111,8 @@ def write_safetensors(path: Path, tensors: Tensors, dtype: str = "BF16", pad: in
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     data = b""
     for name, array in tensors.items():
-        stored = dtype if array.dtype == np.float32 else array.dtype.name.replace("int", "I")
+        stored = dtype if array.dtype == np.float32 else array.dtype.name
+        stored = stored.replace("uint", "U").replace("int", "I")
         if stored == "BF16":
             raw = (array.view(np.uint32) >> 16).astype("<u2").tobytes()
         else:

@@ -71,6 +71,23 @@ class Generate(Sized):
         (c.c_char_p, "logits_path"),
         (Emit, "emit"),
         (c.c_void_p, "emit_user"),
+        (c.c_uint32, "top_k"),
+        (c.c_double, "top_p min_p"),
+        (c.c_char_p, "as_"),
+    )
+
+
+class Chat(Sized):
+    _fields_ = fields(
+        (c.c_size_t, "size"),
+        (c.c_char_p, "path system messages text"),
+        (c.c_uint32, "max_tokens"),
+        (c.c_bool, "no_think in_float"),
+        (c.c_char_p, "as_"),
+        (c.c_void_p, "temperature top_p min_p top_k"),
+        (c.c_uint64, "seed"),
+        (Emit, "emit"),
+        (c.c_void_p, "ask user"),
     )
 
 
@@ -85,6 +102,7 @@ class Evaluate(Sized):
         (c.c_uint32, "window"),
         (c.c_bool, "in_float by_layer has_max_kl"),
         (c.c_double, "max_kl"),
+        (c.c_char_p, "as_"),
     )
 
 

@@ -100,6 +100,11 @@ def test_generated_text_comes_in_pieces(packed):
     assert b"".join(pieces).decode().replace("\0", " ") == made["text"] != ""
 
 
+def test_a_chat_is_the_programs(packed):
+    made = command("npk_chat", library.Chat(path=packed, text="the", max_tokens=9))
+    assert made["ids"] == report("chat", packed, "-p", "the", "-n", 9)["ids"]
+
+
 def test_a_model_reads_as_its_checkpoint_and_its_export(source, packed, tmp_path):
     command("npk_export", Export(path=packed, dir=tmp_path / "back", dtype="f32"))
     for model, folder in ((source, source), (packed, tmp_path / "back")):
@@ -187,6 +192,7 @@ def test_a_streamed_matrix_multiplies_as_its_floats_do(tmp_path):
         ("npk_install", Install),
         ("npk_uninstall", Install),
         ("npk_generate", Generate),
+        ("npk_chat", library.Chat),
         ("npk_evaluate", Evaluate),
     ],
 )

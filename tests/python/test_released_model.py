@@ -109,7 +109,8 @@ def test_a_chat_renders_alike_and_ends_on_a_stop_id(original, models):
         for folder in (original, models[1])
     )
     assert ours == theirs and 2 in settings_of(models[1])["eos_token_id"]  # <|im_end|>
-    answer = report("run", models[1], "-p", ours, "-n", 200)
+    answer = report("chat", models[1], "-p", messages[0]["content"])
+    assert answer["prompt"] == theirs
     assert "Paris" in answer["text"] and answer["end"] == "stop"
 
 

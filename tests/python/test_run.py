@@ -259,7 +259,3 @@ def test_what_it_cannot_compute_is_refused_by_name(tmp_path, small):
     assert "'spiral'" in refusal("run", copy, "--tokens", 1)
     edit_json(copy / "config.json", rope_scaling=None, hidden_act="relu")
     assert "'relu'" in refusal("run", copy, "--tokens", 1)
-
-
-def test_other_families_are_refused_by_name(vectors):
-    assert "gemma3" in refusal("run", vectors / "q4nx/gemma3-q4_1/model.gguf", "--tokens", 1)

@@ -9,7 +9,7 @@ static bool describes_the_model(const char *key)
 {
     return npk_dims_has_key(key) || npk_arch_has_key(key) ||
            npk_matches_any(key, "num_* linear_* attention_* attn_* mlp_bias mtp_* bos_token_id "
-                                "eos_token_id pad_token_id");
+                                "eos_token_id pad_token_id vocab_size_per_layer_input");
 }
 
 static void put_identity(npk_json *config, const npk_model *model)
@@ -39,5 +39,6 @@ npk_status npk_export_config(const npk_model *model, npk_json **out, npk_error *
     if (!npk_json_get(config, "pad_token_id")) /* or Phi's default may lie past the vocabulary */
         npk_json_put_null(config, "pad_token_id");
     npk_rope_flatten(config);
-    return npk_rope_state(model, config, NULL, err);
+    NPK_TRY(npk_rope_state(model, config, NULL, err));
+    return model->family->hf.adapt ? model->family->hf.adapt(config, err) : NPK_OK;
 }

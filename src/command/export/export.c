@@ -28,10 +28,7 @@ static npk_status check_source(const npk_model *model, npk_error *err)
     if (!model->container)
         return npk_refuse(err, "%s is not a Q4NX model; export takes what import writes",
                           model->path);
-    if (npk_family_has_checkpoints(model->family))
-        return npk_notes_refuse(&model->refusals, model->path, err);
-    return npk_refuse(err, "%s is a %s model; only %s can be exported", model->path,
-                      model->family->name, npk_family_list(npk_family_has_checkpoints).text);
+    return npk_notes_refuse(&model->refusals, model->path, err);
 }
 
 static npk_status plan(exporting *e, npk_error *err)

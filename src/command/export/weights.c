@@ -1,4 +1,4 @@
-/* model.safetensors: the inverse of model/source/hf/source.c, from the same table. */
+/* model.safetensors: the inverse of source/hf/source.c, from the same table. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -16,7 +16,19 @@ static npk_safetensors_entry entry_of(const npk_export_part *part)
         .offset = part->offset,
         .size = (uint64_t)part->place.all_rows * tensor->cols * npk_float_bytes(part->type),
     };
-    if (tensor->rule->rows != NPK_ONE)
+    uint32_t experts = part->place.experts;
+    if (experts) {
+        uint64_t rows = part->place.all_rows / experts;
+        entry.shape[entry.rank++] = experts;
+        if (tensor->rule->rows == NPK_EXPERTS) { /* biases */
+            entry.shape[entry.rank++] = rows * tensor->cols;
+            return entry;
+        }
+        entry.shape[entry.rank++] = part->place.transposed ? tensor->cols : rows;
+        entry.shape[entry.rank++] = part->place.transposed ? rows : tensor->cols;
+        return entry;
+    }
+    if (tensor->rule->rows != NPK_ONE || npk_ends_with(entry.name, "shared_expert_gate.weight"))
         entry.shape[entry.rank++] = part->place.all_rows;
     if (tensor->rule->cols == NPK_KERNEL)
         entry.shape[entry.rank++] = 1;
@@ -85,7 +97,7 @@ npk_status npk_export_lay_out(npk_export_weights *weights, const npk_model *mode
 
 typedef struct {
     npk_reader reader;
-    npk_buffer floats, narrow;
+    npk_buffer floats, narrow, expert;
 } scratch;
 
 typedef struct {
@@ -128,6 +140,17 @@ static npk_status write_rows(const writing *w, uint32_t first, uint32_t count, c
     return NPK_OK;
 }
 
+/* Does nothing if `out` is `values`. */
+static npk_status narrow(const writing *w, const float *values, size_t count, void *out,
+                         npk_loss *loss, npk_error *err)
+{
+    *loss = (npk_loss){0};
+    if (out == values || npk_floats_to_bf16(w->job->cpu, values, count, out, loss))
+        return NPK_OK;
+    return npk_refuse(err, "%s: %s has a value too large for bf16; give --dtype f32",
+                      w->part->tensor.store->path, w->part->tensor.name);
+}
+
 static npk_status write_band(void *context, size_t band, int worker, npk_error *err)
 {
     const writing *w = context;
@@ -144,11 +167,34 @@ static npk_status write_band(void *context, size_t band, int worker, npk_error *
         return npk_no_memory(err);
     NPK_TRY(npk_tensor_floats(tensor, &own->reader, first, rows, values, err));
     NPK_TRY(restore_values(w->part, values, count, err));
-    w->losses[band] = (npk_loss){0};
-    if (narrows && !npk_floats_to_bf16(w->job->cpu, values, count, out, &w->losses[band]))
-        return npk_refuse(err, "%s: %s has a value too large for bf16; give --dtype f32",
-                          tensor->store->path, tensor->name);
+    NPK_TRY(narrow(w, values, count, out, &w->losses[band], err));
     NPK_TRY(write_rows(w, first, rows, out, err));
+    return npk_job_advance(w->job, bytes, worker, err);
+}
+
+/* One expert of a transposed stack, from the one or two parts that it has. */
+static npk_status write_expert(void *context, size_t index, int worker, npk_error *err)
+{
+    const writing *w = context;
+    const npk_hf_place *place = &w->part->place;
+    scratch *own = &w->scratch[worker];
+    uint32_t cols = w->part->tensor.cols, rows = place->all_rows / place->experts;
+    uint32_t parts = place->all_rows / w->part->tensor.rows;
+    size_t count = (size_t)rows * cols, bytes = count * npk_float_bytes(w->part->type);
+    float *row = npk_buffer_reserve(&own->floats, cols * sizeof *row);
+    float *values = npk_buffer_reserve(&own->expert, count * sizeof *values);
+    void *out = w->part->type == NPK_FLOAT_BF16 ? npk_buffer_reserve(&own->narrow, bytes) : values;
+    if (!row || !values || !out)
+        return npk_no_memory(err);
+    for (uint32_t r = 0; r < rows; r++) {
+        NPK_TRY(npk_tensor_floats(&w->part[r % parts].tensor, &own->reader,
+                                  ((uint32_t)index * rows + r) / parts, 1, row, err));
+        for (size_t c = 0; c < cols; c++)
+            values[c * rows + r] = row[c];
+    }
+    NPK_TRY(narrow(w, values, count, out, &w->losses[index], err));
+    NPK_TRY(
+        npk_file_write(w->file, w->data_start + w->part->offset + index * bytes, out, bytes, err));
     return npk_job_advance(w->job, bytes, worker, err);
 }
 
@@ -159,8 +205,14 @@ static npk_status write_parts(const npk_export_weights *weights, writing *w, int
     npk_job_begin(w->job, "exporting", weights->data_bytes);
     for (size_t i = 0; i < weights->part_count; i++) {
         w->part = &weights->parts[i];
-        size_t bands = NPK_DIV_UP(w->part->tensor.rows, NPK_BAND_ROWS);
-        NPK_TRY(npk_parallel_for(&w->job->pool, threads, bands, write_band, w, err));
+        const npk_hf_place *place = &w->part->place;
+        if (place->transposed && place->first_row)
+            continue;
+        size_t bands =
+            place->transposed ? place->experts : NPK_DIV_UP(w->part->tensor.rows, NPK_BAND_ROWS);
+        /* A whole expert is too large for each thread to hold one. */
+        NPK_TRY(npk_parallel_for(&w->job->pool, place->transposed ? 1 : threads, bands,
+                                 place->transposed ? write_expert : write_band, w, err));
         for (size_t band = 0; band < bands; band++) {
             loss->error += w->losses[band].error;
             loss->norm += w->losses[band].norm;
@@ -175,7 +227,8 @@ npk_status npk_export_write(const npk_export_weights *weights, npk_job *job, con
     enum { SCRATCH_BYTES_A_WEIGHT = 16 }; /* ours and the reader's */
     size_t rows = 0, cols = 0;
     for (size_t i = 0; i < weights->part_count; i++) {
-        rows = NPK_MAX(rows, weights->parts[i].tensor.rows);
+        rows = NPK_MAX(rows, weights->parts[i].tensor.rows +
+                                 NPK_BAND_ROWS * weights->parts[i].place.experts);
         cols = NPK_MAX(cols, weights->parts[i].tensor.cols);
     }
     int threads = npk_job_threads(job, cols * NPK_BAND_ROWS * SCRATCH_BYTES_A_WEIGHT);
@@ -197,6 +250,7 @@ npk_status npk_export_write(const npk_export_weights *weights, npk_job *job, con
         npk_reader_free(&w.scratch[i].reader);
         npk_buffer_free(&w.scratch[i].floats);
         npk_buffer_free(&w.scratch[i].narrow);
+        npk_buffer_free(&w.scratch[i].expert);
     }
     free(w.scratch);
     free(w.losses);

@@ -6,9 +6,9 @@
 
 #include "base/files.h"
 #include "command/install/files.h"
-#include "command/install/prompt.h"
 #include "command/install/receipt.h"
 #include "target/flm_bases.h"
+#include "target/flm_prompt.h"
 
 typedef struct {
     npk_job *job;

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/parallel.h"
 #include "codec/floats.h"
+#include "command/run/eval_text.h"
 #include "forward/net.h"
 #include "kernel/ops.h"
 #include "q4nx/container.h"
@@ -20,26 +21,11 @@ static const double PARTED = 0.5;
 enum { VOCAB_PADDING = 256 };
 enum { DEFAULT_WINDOW = 2048 };
 
-enum { PACKED, SOURCE, SIDES };
+/* Neighbouring tokens are not independent, so the standard error is taken over runs of this many.
+ */
+enum { RUN = 16 };
 
-static const char sample_text[] =
-    "The lighthouse at the end of the harbour was built in 1874, after three ships had been lost "
-    "on the rocks in a single winter. For almost a century a keeper lived there with his family. "
-    "Every evening he climbed the 112 steps to light the lamp, and every morning he cleaned the "
-    "glass and wrote the weather in a book. Today the light is electric, and nobody lives on the "
-    "island but the birds.\n\n"
-    "Water boils at 100 degrees Celsius at sea level. On a high mountain the air pressure is "
-    "lower, so water boils at a lower temperature and food takes longer to cook. A pressure "
-    "cooker does the opposite: it keeps the steam inside, which raises the boiling point.\n\n"
-    "\"Have you seen my keys?\" Anna asked. \"I'm sure I left them on the kitchen table.\"\n"
-    "\"They're in your hand,\" said her brother, without looking up from his book.\n\n"
-    "This function returns the mean of a list of numbers:\n\n"
-    "def mean(values):\n"
-    "    if not values:\n"
-    "        raise ValueError(\"the list is empty\")\n"
-    "    return sum(values) / len(values)\n\n"
-    "A train that travels 180 kilometres in two hours has an average speed of 90 kilometres per "
-    "hour. In French, a small restaurant may be called a café; in German, a street is a Straße.\n";
+enum { PACKED, SOURCE, SIDES };
 
 typedef struct {
     double surprise[SIDES]; /* -log of the next token's probability */
@@ -64,7 +50,8 @@ typedef struct {
     score rows[NPK_LOGIT_ROWS], total;
     size_t scored, agreed;
     double worst;
-    npk_loss *by_layer; /* the embedding, then each layer; or NULL */
+    double run_sum, run_squares; /* of the divergence over runs of RUN tokens */
+    npk_loss *by_layer;          /* the embedding, then each layer; or NULL */
 } trial;
 
 static npk_status check_sizes(trial *t, npk_error *err)
@@ -127,8 +114,12 @@ static npk_status read_tokens(trial *t, npk_error *err)
     const npk_evaluate_request *request = t->request;
     npk_passage passage = {request->text_name ? request->text_name : "the text", request->text,
                            request->text_size, request->tokens, request->token_count};
-    if (!passage.text && !passage.ids)
-        passage = (npk_passage){"the built-in text", sample_text, sizeof sample_text - 1, NULL, 0};
+    if (!passage.text && !passage.ids) {
+        const char *text = npk_eval_text(&t->arena);
+        if (!text)
+            return npk_no_memory(err);
+        passage = (npk_passage){"the built-in text", text, strlen(text), NULL, 0};
+    }
     NPK_TRY(encode_with(t, PACKED, &passage, &t->tokens, err));
     if (t->tokens.count + (t->bos >= 0) < 2)
         return npk_refuse(err, "%s is too short: it takes two tokens to predict one",
@@ -180,7 +171,11 @@ static npk_status score_batch(trial *t, const uint32_t *targets, uint32_t count,
             t->total.divergence += row->divergence;
             t->worst = fmax(t->worst, row->divergence);
             t->agreed += row->agree;
-            t->scored++;
+            t->run_sum += row->divergence;
+            if (++t->scored % RUN == 0) {
+                t->run_squares += t->run_sum * t->run_sum;
+                t->run_sum = 0;
+            }
         }
     }
     return NPK_OK;
@@ -218,11 +213,12 @@ static npk_status feed_both(trial *t, const uint32_t *tokens, uint32_t count, np
 static npk_status score_window(trial *t, const uint32_t *tokens, uint32_t count, npk_error *err)
 {
     for (int side = 0; side < SIDES; side++)
-        npk_net_reset(t->nets[side]);
+        npk_net_resume(t->nets[side], 0, count);
     for (uint32_t at = 0; at + 1 < count; at += NPK_NET_BATCH) {
         uint32_t batch = NPK_MIN(count - 1 - at, NPK_NET_BATCH);
         NPK_TRY(feed_both(t, tokens + at, batch, err));
         NPK_TRY(score_batch(t, tokens + at + 1, batch, err));
+        NPK_TRY(npk_job_advance(t->job, batch * sizeof *tokens, 0, err));
     }
     return NPK_OK;
 }
@@ -251,6 +247,9 @@ static npk_status compare(trial *t, npk_error *err)
     NPK_TRY(npk_source_open(t->job, request->path, npk_open_options_of(t->job), &t->models[PACKED],
                             err));
     NPK_TRY(npk_net_check(t->models[PACKED], err));
+    npk_arithmetic arithmetic;
+    NPK_TRY(
+        npk_arithmetic_choose(t->models[PACKED], request->in_float, request->as, &arithmetic, err));
     const npk_container *container = t->models[PACKED]->container;
     const npk_manifest *manifest = container ? container->manifest : NULL;
 
@@ -261,15 +260,13 @@ static npk_status compare(trial *t, npk_error *err)
     NPK_TRY(read_tokens(t, err));
 
     uint32_t window, lead = t->bos >= 0;
-    uint64_t work = 0;
     NPK_TRY(choose_window(t, &window, err));
     for (int side = 0; side < SIDES; side++) {
         const npk_model *model = t->models[side];
-        NPK_TRY(npk_net_open(t->job, model, window, side == SOURCE || t->request->in_float,
+        NPK_TRY(npk_net_open(t->job, model, window, side == SOURCE ? NPK_IN_FLOAT : arithmetic,
                              &t->arena, &t->nets[side], err));
         t->logits[side] =
             npk_arena_alloc(&t->arena, model->dims.vocab, NPK_LOGIT_ROWS * sizeof(float));
-        work += npk_net_progress(model, t->tokens.count);
     }
     uint32_t *tokens = npk_arena_alloc(&t->arena, window, sizeof *tokens);
     npk_loss *by_layer =
@@ -278,7 +275,7 @@ static npk_status compare(trial *t, npk_error *err)
         return npk_no_memory(err);
     t->by_layer = t->request->by_layer ? by_layer : NULL;
 
-    npk_job_begin(t->job, "eval", work);
+    npk_job_begin(t->job, "eval", t->tokens.count * sizeof *tokens);
     tokens[0] = (uint32_t)t->bos;
     for (size_t at = 0; at < t->tokens.count; at += window - lead) {
         uint32_t count = (uint32_t)NPK_MIN(t->tokens.count - at, window - lead);
@@ -313,6 +310,18 @@ static npk_json *perplexity(const trial *t, int side)
     return npk_json_real(exp(fmin(t->total.surprise[side] / (double)t->scored, 700)), 7);
 }
 
+/* Null for a text of less than two runs. */
+static void put_standard_error(npk_json *report, const trial *t)
+{
+    double runs = floor((double)t->scored / RUN), mean = (t->total.divergence - t->run_sum) / runs;
+    if (runs < 2)
+        npk_json_put_null(report, "kl_standard_error");
+    else
+        npk_json_put(report, "kl_standard_error",
+                     npk_json_real(
+                         sqrt(fmax(t->run_squares / runs - mean * mean, 0) / (runs - 1)) / RUN, 3));
+}
+
 static npk_json *describe(const trial *t)
 {
     npk_json *report = npk_json_object();
@@ -322,6 +331,8 @@ static npk_json *describe(const trial *t)
     npk_json_put(report, "perplexity", perplexity(t, PACKED));
     npk_json_put(report, "source_perplexity", perplexity(t, SOURCE));
     npk_json_put(report, "kl_mean", npk_json_real(t->total.divergence / count, 6));
+    put_standard_error(report, t);
+    npk_json_put_optional(report, "as", t->request->as);
     npk_json_put(report, "kl_max", npk_json_real(t->worst, 6));
     npk_json_put(report, "top1_agreement", npk_json_real((double)t->agreed / count, 6));
     npk_json_put_string(report, "weights", npk_net_weights(t->nets[PACKED]));

@@ -8,6 +8,7 @@
 #include "command/verify/tokenizers.h"
 #include "format/foreign.h"
 #include "q4nx/records.h"
+#include "text/chat.h"
 #include "text/files.h"
 
 /* A reason starts with the path of the file that it is about. */
@@ -150,6 +151,30 @@ static void check_alone(npk_verifier *v, const npk_language *language)
                       ", and some engines read that; make them equal, or remove that key");
 }
 
+/* A template may ask for more than we give it, or use more of Jinja than we have. */
+static npk_status render_template(npk_verifier *v, const npk_language *language, npk_error *err)
+{
+    npk_json *messages = npk_json_array();
+    npk_text prompt = {0};
+    npk_error why;
+    bool raised = false;
+    npk_chat_add(messages, "user", "Hello");
+    npk_status status = npk_chat_render(language, messages, false, &prompt, &raised, &why);
+    if (status == NPK_ERR_INPUT && (raised || strstr(why.message, "not supported")))
+        npk_notice(v->job, "could not try %s", why.message);
+    else if (status == NPK_ERR_INPUT)
+        npk_notes_add(v->faults,
+                      npk_dir_has(language->folder, NPK_TEMPLATE_FILE) ? NPK_TEMPLATE_FILE
+                                                                       : NPK_SETTINGS_FILE,
+                      "%s", why.message);
+    else if (status == NPK_OK && !strstr(npk_text_get(&prompt), "Hello"))
+        npk_notice(v->job, "the chat template leaves the user's message out of the prompt");
+    npk_text_free(&prompt);
+    npk_json_free(messages);
+    return status == NPK_OK || status == NPK_ERR_INPUT ? NPK_OK
+                                                       : npk_fail(err, status, "%s", why.message);
+}
+
 static void compare_templates(npk_verifier *v, const npk_language *ours, const npk_language *source)
 {
     if (source->chat_template && !npk_equal(ours->chat_template, source->chat_template))
@@ -216,6 +241,8 @@ static npk_status check_text(npk_verifier *v, npk_arena *arena, npk_error *err)
         return NPK_OK;
     }
     check_alone(v, &language);
+    if (language.chat_template)
+        NPK_TRY(render_template(v, &language, err));
     return v->source ? compare_with_source(v, &language, arena, err) : NPK_OK;
 }
 

@@ -53,8 +53,14 @@ const npk_rule npk_post_attention_norm_rules[] = {
 /* clang-format on */
 
 const npk_block_recipe npk_dense_recipe[] = {
-    {NPK_BLOCK_MIXER, "input_layernorm.weight"},
-    {NPK_BLOCK_FEED_FORWARD, "post_attention_layernorm.weight"},
+    {NPK_BLOCK_MIXER, "input_layernorm.weight", NULL},
+    {NPK_BLOCK_FEED_FORWARD, "post_attention_layernorm.weight", NULL},
+    {0},
+};
+
+const npk_block_recipe npk_experts_recipe[] = {
+    {NPK_BLOCK_MIXER, "input_layernorm.weight", NULL},
+    {NPK_BLOCK_EXPERTS, "post_attention_layernorm.weight", NULL},
     {0},
 };
 
@@ -62,4 +68,17 @@ const npk_block_recipe npk_dense_recipe[] = {
 void npk_normalise_routing(const npk_gguf_keys *keys)
 {
     npk_json_put_bool(keys->config, "norm_topk_prob", true);
+}
+
+void npk_list_layers(npk_json *config, int64_t period, bool ends_without_window)
+{
+    int64_t layers = npk_json_get_int(config, "num_hidden_layers", 0);
+    if (npk_json_get(config, "layer_types") || layers > NPK_MAX_LAYERS)
+        return;
+    npk_json *types = npk_json_array();
+    for (int64_t number = 1; number <= layers; number++) {
+        bool full = number % period == 0 || (ends_without_window && number == layers);
+        npk_json_push(types, npk_json_string(full ? "full_attention" : "sliding_attention"));
+    }
+    npk_json_put(config, "layer_types", types);
 }

@@ -19,7 +19,11 @@
 /* common.c */
 extern const npk_rule npk_common_rules[], npk_dense_rules[], npk_qk_norm_rules[],
     npk_post_attention_norm_rules[];
-extern const npk_block_recipe npk_dense_recipe[];
+extern const npk_block_recipe npk_dense_recipe[], npk_experts_recipe[];
+
+/* Unless the config lists its layers: all have a window but each `period`th, and perhaps the last.
+ */
+void npk_list_layers(npk_json *config, int64_t period, bool ends_without_window);
 void npk_normalise_routing(const npk_gguf_keys *keys);
 
 /* What one family lends to its descendants. */

@@ -4,19 +4,35 @@
 /* clang-format off */
 static const npk_rule rules[] = {
     MUST("model.per_layer_token_embd.weight", "per_layer_token_embd.weight",
-         ONCE, VOCAB, PER_LAYER_ALL, EMBEDDING),
+         ONCE, VOCAB, PER_LAYER_ALL, EMBEDDING,
+         .hf = "model.embed_tokens_per_layer.weight"),
     MUST("model.per_layer_proj_norm.weight", "per_layer_proj_norm.weight",
-         ONCE, ONE, PER_LAYER, VECTOR),
+         ONCE, ONE, PER_LAYER, VECTOR,
+         .hf = "model.per_layer_projection_norm.weight"),
     MUST("model.per_layer_model_proj.weight", "per_layer_model_proj.weight",
-         ONCE, PER_LAYER_ALL, HIDDEN, PER_LAYER_PROJECTION),
-    MUST("inp_gate.weight", "inp_gate.weight", IN_EVERY_LAYER, PER_LAYER, HIDDEN, MV_AND_MM),
+         ONCE, PER_LAYER_ALL, HIDDEN, PER_LAYER_PROJECTION,
+         .hf = "model.per_layer_model_projection.weight"),
+    MUST("inp_gate.weight", "inp_gate.weight", IN_EVERY_LAYER, PER_LAYER, HIDDEN, MV_AND_MM,
+         .hf = "per_layer_input_gate.weight"),
     MUST("per_layer_projection.weight", "proj.weight",
          IN_EVERY_LAYER, HIDDEN, PER_LAYER, MV_AND_MM),
     MUST("layer_output_scale.weight", "layer_output_scale.weight",
-         IN_EVERY_LAYER, ONE, ONE, VECTOR),
-    NORM("post_layernorm.weight", "post_norm.weight"),
+         IN_EVERY_LAYER, ONE, ONE, VECTOR,
+         .hf = "layer_scalar"),
+    MUST("post_layernorm.weight", "post_norm.weight", IN_EVERY_LAYER, ONE, HIDDEN, VECTOR,
+         .hf = "post_per_layer_input_norm.weight"),
     {0},
 };
+
+static const char defaults[] = JSON({
+    "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
+    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
+    "max_position_embeddings": 131072, "hidden_act": "gelu_pytorch_tanh", "rms_norm_eps": 1e-06,
+    "tie_word_embeddings": true, "sliding_window": 512, "hidden_size_per_layer_input": 256,
+    "rope_theta": 1000000.0, "rope_local_base_freq": 10000.0, "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25,
+                           "rope_theta": 1000000.0}}});
 /* clang-format on */
 
 static void configure(const npk_gguf_keys *keys)
@@ -33,14 +49,43 @@ static void configure(const npk_gguf_keys *keys)
                          npk_gguf_size(keys, "attention.key_length"));
 }
 
+/* Newer configs give the larger heads layer by layer. RoPE stays in rope_parameters, since a key at
+ * the top would count for both kinds of layer. */
+static npk_status adapt(npk_json *config, npk_error *err)
+{
+    (void)err;
+    if (npk_json_get(config, "per_layer_config"))
+        npk_json_put_shared(config, "global_head_dim", npk_json_get(config, "head_dim"));
+    for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "per_layer_config"), &m);)
+        if (npk_json_get(m.value, "head_dim"))
+            npk_json_put_shared(config, "global_head_dim", npk_json_get(m.value, "head_dim"));
+    npk_json_remove(config, "per_layer_config");
+    npk_json_remove(config, "partial_rotary_factor");
+    if (npk_json_get(config, "rope_parameters"))
+        npk_json_remove(config, "rope_scaling");
+    npk_list_layers(config, 6, true);
+    return NPK_OK;
+}
+
+static const npk_block_recipe recipe[] = {
+    {NPK_BLOCK_MIXER, "input_layernorm.weight", "post_attention_layernorm.weight"},
+    {NPK_BLOCK_FEED_FORWARD, "pre_feedforward_layernorm.weight",
+     "post_feedforward_layernorm.weight"},
+    {NPK_BLOCK_LAYER_INPUT, NULL, "post_layernorm.weight"},
+    {0},
+};
+
 const npk_family npk_gemma4 = {
     .name = "gemma4",
     .types = {{"gemma4", "Gemma4ForCausalLM", .gguf = "gemma4"}, {.name = "gemma4_text"}},
     .rules = {rules, npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
               npk_common_rules, npk_dense_rules},
+    .recipe = recipe,
     .activation = NPK_GELU_TANH,
     .local_theta = 10000,
     .scales_embedding = true,
     .unscaled_scores = true,
+    .normalises_values = true,
     .gguf = {.defaults = npk_gemma_gguf_defaults, .configure = configure},
+    .hf = {.model_type = "gemma4_text", .defaults = defaults, .adapt = adapt},
 };

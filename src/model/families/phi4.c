@@ -30,6 +30,7 @@ const npk_family npk_phi4 = {
     .name = "phi4",
     .types = {{"phi3", "Phi3ForCausalLM", .gguf = "phi3"}},
     .rules = {rules, npk_common_rules, npk_dense_rules},
+    .recipe = npk_dense_recipe,
     .gguf = {.strips_after_turns = true},
     .hf = {.model_type = "phi3", .defaults = defaults},
 };

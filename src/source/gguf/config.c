@@ -277,7 +277,7 @@ static npk_status find_family(const npk_gguf *gguf, const npk_family **family, n
     if (*family)
         return NPK_OK;
     return npk_refuse(err, "%s: the architecture '%s' is not supported; we know %s", gguf->path,
-                      architecture, npk_family_list(NULL).text);
+                      architecture, npk_family_list().text);
 }
 
 npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err)

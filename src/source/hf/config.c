@@ -16,7 +16,7 @@ static npk_status refuse_quantised(const npk_json *config, const char *path, npk
     const char *label = npk_json_get_string(settings, "quant_method", NULL);
     if (!label && npk_json_get(config, "quantization"))
         label = "MLX";
-    if (!label && !settings)
+    if ((!label && !settings) || npk_equal(label, "mxfp4"))
         return NPK_OK;
     for (size_t i = 0; i < NPK_COUNT(methods); i++)
         if (npk_equal(label, methods[i].method))
@@ -36,14 +36,13 @@ static npk_status find_family(npk_json *config, const char *path, const npk_fami
         npk_json_put_shared(config, "model_type", inner_type);
         type = npk_json_as_string(inner_type, NULL);
     }
-    if (*family && npk_family_has_checkpoints(*family))
+    if (*family)
         return NPK_OK;
     if (!type)
         return npk_refuse(err, "%s: model_type is missing", path);
 
-    return npk_refuse(err, "%s: the model type '%.60s' is not read from safetensors; only %s are%s",
-                      path, type, npk_family_list(npk_family_has_checkpoints).text,
-                      *family ? ". Use a GGUF of this model" : "");
+    return npk_refuse(err, "%s: the model type '%.60s' is not one that we read; we know %s", path,
+                      type, npk_family_list().text);
 }
 
 static void put_if_absent(npk_json *config, const char *key, const npk_json *value)
@@ -60,11 +59,13 @@ static void flatten(npk_json *config)
     if (tied)
         npk_json_put_bool(config, "tie_word_embeddings", true);
     npk_rope_flatten(config);
+    put_if_absent(config, "num_experts", npk_json_get(config, "num_local_experts"));
     put_if_absent(config, "hidden_act", npk_json_get(config, "hidden_activation"));
     put_if_absent(config, "sliding_window_pattern",
                   npk_json_get(config, "_sliding_window_pattern"));
 
     /* FastFlowLM would look for the towers that these describe. */
+    npk_json_remove(config, "quantization_config");
     npk_json_remove(config, "vision_config");
     npk_json_remove(config, "audio_config");
 }
@@ -95,7 +96,7 @@ static npk_status apply_defaults(const npk_family *family, npk_json *config, npk
         if (!states_layers)
             npk_json_remove(config, "max_window_layers");
     }
-    return NPK_OK;
+    return family->hf.adapt ? family->hf.adapt(config, err) : NPK_OK;
 }
 
 /* The keys of released configs that say nothing about the arithmetic of text, or that the tensors
@@ -107,7 +108,8 @@ static npk_status apply_defaults(const npk_family *family, npk_json *config, npk
     "mtp_* num_nextn_* unsloth* transformers* is_llama_config full_attn_mod vision_* image_* "     \
     "mm_* "                                                                                        \
     "audio_* *_lora task_* problem_type *length *_penalty temperature top_k top_p typical_p "      \
-    "do_sample num_beam* num_return_* interpolate_factor vocab_size_* quantization* *hadamard*"
+    "do_sample num_beam* num_return_* interpolate_factor vocab_size_* quantization* *hadamard* "   \
+    "block_* conv_* norm_eps num_heads theta use_pos_enc decoder_sparse_step experts_per_token"
 
 static bool has_effect(const npk_json *value)
 {

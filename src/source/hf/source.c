@@ -13,7 +13,8 @@
 
 typedef struct {
     const npk_safetensors_entry *entry;
-    const npk_store *store; /* NULL if it was refused */
+    const npk_store *store;                 /* NULL if it was refused */
+    const npk_safetensors_entry *exponents; /* of MXFP4 codes */
     bool claimed;
 } source_tensor;
 
@@ -62,8 +63,8 @@ static npk_status gather(loading *l, const npk_safetensors_entry *entry, npk_err
 {
     npk_model *model = l->model;
     const char *name = bare_name(entry->name);
-    if (npk_matches_any(
-            name, "visual.* vision_tower.* vision_model.* audio_tower.* multi_modal_projector.*"))
+    if (npk_matches_any(name, "visual.* vision_tower.* vision_model.* audio_tower.* "
+                              "multi_modal_projector.* embed_vision.* embed_audio.*"))
         return npk_list_push(&model->dropped, &model->arena, (void *)entry->name, err);
     if (npk_ends_with(name, "rotary_emb.inv_freq")) /* a cache that old releases saved */
         return NPK_OK;
@@ -87,7 +88,12 @@ static npk_status claim(npk_model *model, source_tensor *tensor, const npk_hf_pl
     npk_error why;
     const npk_store *store = NULL;
     tensor->claimed = true;
-    npk_status status = npk_hf_store(&model->arena, tensor->entry, &store, &why);
+    npk_status status =
+        tensor->exponents
+            ? npk_hf_mxfp4(&model->arena, tensor->entry, tensor->exponents, &store, &why)
+        : place->transposed
+            ? npk_hf_transpose(&model->arena, tensor->entry, (uint32_t)cols, &store, &why)
+            : npk_hf_store(&model->arena, tensor->entry, &store, &why);
     if (status != NPK_OK)
         return npk_notes_absorb(&model->refusals, tensor->entry->name, status, &why, err);
     if (store->rows != place->all_rows || store->cols != cols)
@@ -116,19 +122,87 @@ static void note_missing(npk_model *model, const npk_rule *rule, const npk_hf_pl
                       "the embedding is meant to be the head");
 }
 
+static source_tensor *find(const loading *l, const char *stem, const char *suffix)
+{
+    npk_path name;
+    return npk_path_printf(&name, NULL, "%s%s", stem, suffix) == NPK_OK
+               ? npk_index_get(&l->by_name, name.text)
+               : NULL;
+}
+
+/* Makes "experts.gate_up_proj" of "experts.0.gate_proj.weight" and its like. */
+static npk_status join_experts(loading *l, const npk_hf_place *place, uint64_t cols,
+                               source_tensor *whole, npk_error *err)
+{
+    npk_model *model = l->model;
+    const char *name = bare_name(place->name.text), *last = strrchr(name, '.') + 1;
+    uint32_t matrices = npk_equal(last, "down_proj") ? 1 : 2,
+             count = model->dims.experts * matrices, found = 0;
+    const npk_store **pieces = npk_arena_alloc(&model->arena, count, sizeof(const npk_store *));
+    if (!pieces)
+        return npk_no_memory(err);
+    for (uint32_t i = 0; i < count; i++) {
+        npk_path own;
+        NPK_TRY(npk_path_printf(&own, err, "%.*s%" PRIu32 ".%s_proj.weight", (int)(last - name),
+                                name, i / matrices,
+                                matrices == 1 ? "down"
+                                : i % 2       ? "up"
+                                              : "gate"));
+        source_tensor *piece = npk_index_get(&l->by_name, own.text);
+        if (piece)
+            NPK_TRY(claim(model, piece, &(npk_hf_place){.all_rows = place->all_rows / count}, cols,
+                          err));
+        else
+            npk_notes_add(&model->refusals, own.text, "is missing; a %s model needs it",
+                          model->family->name);
+        if (piece && piece->store)
+            pieces[found++] = piece->store;
+    }
+    return found == count ? npk_hf_join(&model->arena, pieces, count, &whole->store, err) : NPK_OK;
+}
+
+/* A stack of experts that the checkpoint has under other names. *source stays NULL if it does not.
+ */
+static npk_status find_experts(loading *l, const npk_hf_place *place, uint64_t cols,
+                               source_tensor **source, npk_error *err)
+{
+    npk_arena *arena = &l->model->arena;
+    const char *name = bare_name(place->name.text);
+    char *key = npk_arena_printf(arena, "%s", name), *folder = npk_arena_printf(arena, "%s", name);
+    if (!key || !folder)
+        return npk_no_memory(err);
+    *strrchr(folder, '.') = '\0';
+    source_tensor *codes = find(l, name, "_blocks"), *exponents = find(l, name, "_scales");
+    if (codes && exponents) {
+        *source = codes;
+        codes->exponents = exponents->entry;
+        exponents->claimed = true;
+    } else if (!place->transposed && find(l, folder, ".0.down_proj.weight")) {
+        *source = npk_arena_alloc(arena, 1, sizeof **source);
+        if (!*source)
+            return npk_no_memory(err);
+        (*source)->claimed = true;
+        NPK_TRY(join_experts(l, place, cols, *source, err));
+    }
+    return npk_index_put(&l->by_name, arena, key, *source, err);
+}
+
 static npk_status add_view(loading *l, const npk_rule *rule, int layer, npk_error *err)
 {
     npk_model *model = l->model;
     const npk_dims *dims = &model->dims;
     npk_hf_place place = npk_hf_locate(model->family, rule, dims, layer);
     source_tensor *source = npk_index_get(&l->by_name, bare_name(place.name.text));
+    uint64_t cols = npk_extent_length(rule->cols, dims, layer);
+    if (!source && place.experts)
+        NPK_TRY(find_experts(l, &place, cols, &source, err));
     if (!source || !place.name.text[0]) {
         if (npk_rule_is_required(rule, dims, layer) && place.first_row == 0)
             note_missing(model, rule, &place);
         return NPK_OK;
     }
     if (!source->claimed)
-        NPK_TRY(claim(model, source, &place, npk_extent_length(rule->cols, dims, layer), err));
+        NPK_TRY(claim(model, source, &place, cols, err));
     if (!source->store)
         return NPK_OK;
 

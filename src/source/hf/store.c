@@ -26,6 +26,11 @@ static npk_status read_floats(const npk_store *store, npk_reader *reader, uint32
     return NPK_OK;
 }
 
+npk_float_type npk_hf_float_type(const npk_store *store)
+{
+    return ((const float_store *)store)->type;
+}
+
 npk_status npk_hf_store(npk_arena *arena, const npk_safetensors_entry *entry,
                         const npk_store **store, npk_error *err)
 {

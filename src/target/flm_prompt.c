@@ -1,4 +1,4 @@
-#include "command/install/prompt.h"
+#include "target/flm_prompt.h"
 
 #include <string.h>
 
@@ -29,4 +29,16 @@ const char *npk_prompt_family(npk_job *job, const char *base_family, const char 
                    "cut off the assistant's header; use the base model's template",
                    base_family);
     return base_family;
+}
+
+npk_prompt_edit npk_flm_prompt_edit(npk_job *job, const char *family, const char *chat_template,
+                                    bool no_think)
+{
+    const char *chosen = npk_prompt_family(
+        job, npk_starts_with(family, "qwen35") ? "qwen3.5" : family, chat_template);
+    if (no_think && npk_matches_any(chosen, "qwen3 qwen3.5"))
+        return (npk_prompt_edit){4, "<think>\n\n</think>\n\n"};
+    if (npk_matches_any(chosen, "*-tk qwen3.5"))
+        return (npk_prompt_edit){2, "<think>\n"};
+    return (npk_prompt_edit){0, ""};
 }
