@@ -1,6 +1,8 @@
 /* From argv to flags and operands. */
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -169,6 +171,24 @@ npk_status cli_real(const cli *c, const char *flag, double min, double max, doub
         return usage_error(c, "%s%s is '%s'; expected a number from %g to %g", dashes(flag), flag,
                            text, min, max);
     *value = parsed;
+    return NPK_OK;
+}
+
+npk_status cli_size(const cli *c, const char *flag, uint64_t *bytes)
+{
+    static const char units[] = "KMGT";
+    const char *text = cli_value(c, flag);
+    if (!text)
+        return NPK_OK;
+    char *end;
+    double size = strtod(text, &end);
+    end += strspn(end, " ");
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit)
+        size *= pow(*++end == 'i' ? 1024 : 1000, (double)(unit - units + 1));
+    if ((*end && !npk_matches_any(end, "B b i iB")) || !(size >= 1 && size < 1e18))
+        return usage_error(c, "--%s is '%s'; expected a size such as 4G or 512MiB", flag, text);
+    *bytes = (uint64_t)size;
     return NPK_OK;
 }
 

@@ -73,8 +73,9 @@ const char *cli_value(const cli *c, const char *flag); /* NULL if not given; "" 
 bool cli_has(const cli *c, const char *flag);
 npk_status cli_require(const cli *c, const char *flag, const char **value);
 
-/* Both leave *value alone if the flag was not given. */
+/* These leave *value alone if the flag was not given. */
 npk_status cli_integer(const cli *c, const char *flag, int64_t min, int64_t max, int64_t *value);
+npk_status cli_size(const cli *c, const char *flag, uint64_t *bytes); /* "6G", "512MiB" */
 npk_status cli_real(const cli *c, const char *flag, double min, double max, double *value);
 
 /* "--tokens 1,2,3". *ids is NULL if the flag was not given; the caller frees it. */

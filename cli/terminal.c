@@ -45,7 +45,7 @@ bool cli_progress(void *user, const char *stage, uint64_t done, uint64_t total)
         double rate = (double)done / (now - meter.started);
         long left = (long)((double)(total - done) / rate + 0.5);
         fprintf(stderr, "\r\033[K%s %3.0f%%  ", stage, 100.0 * (double)done / (double)total);
-        if (npk_matches_any(stage, "eval prompt")) /* their bytes are those of token ids */
+        if (npk_matches_any(stage, "eval prompt write*")) /* their bytes are those of token ids */
             fprintf(stderr, "%zu of %zu tokens  %.0f/s", (size_t)done / sizeof(uint32_t),
                     (size_t)total / sizeof(uint32_t), rate / sizeof(uint32_t));
         else

@@ -10,6 +10,14 @@ static const char *text_of(const npk_json *object, const char *key)
     return npk_json_get_string(object, key, "-");
 }
 
+static cli_word route_of(const npk_json *entry)
+{
+    cli_word word;
+    snprintf(word.text, sizeof word.text, npk_json_get(entry, "quantiser") ? "%s (%s)" : "%s",
+             text_of(entry, "route"), text_of(entry, "quantiser"));
+    return word;
+}
+
 static void print_plan(const npk_json *steps)
 {
     cli_table table = {.align = "lllll"};
@@ -38,11 +46,43 @@ static void print_routes(const npk_json *routes, bool ran)
                      npk_json_get_real(route, "mean_error", 0),
                      npk_json_get_real(route, "worst_error", 0));
         cli_table_row(&table, "%s\t%s\t%s\t%" PRId64 "\t%s%s", text_of(route, "source_type"),
-                      text_of(route, "kind"), text_of(route, "route"),
+                      text_of(route, "kind"), route_of(route).text,
                       npk_json_get_int(route, "tensors", 0),
                       cli_bytes(npk_json_get_int(route, "bytes", 0)).text, errors.text);
     }
     cli_table_print(&table);
+}
+
+/* The routes that lose something that can be heard. */
+static bool is_lossy(const npk_json *route)
+{
+    return npk_json_get(route, "quantiser") && npk_matches_any(text_of(route, "kind"), "q4* mxfp4");
+}
+
+static bool has_lossy_route(const npk_json *report, const char *source_types)
+{
+    const npk_json *routes = npk_json_get(report, "routes");
+    for (size_t i = 0; i < npk_json_length(routes); i++)
+        if (is_lossy(npk_json_at(routes, i)) &&
+            npk_matches_any(text_of(npk_json_at(routes, i), "source_type"), source_types))
+            return true;
+    return false;
+}
+
+static void print_cost(const npk_json *report)
+{
+    const npk_json *calibration = npk_json_get(report, "calibration");
+    if (has_lossy_route(report, "Q2* Q3* Q4* IQ4* MXFP4 q4* mxfp4"))
+        cli_field("Source", "has 4 bits or less, and is quantised a second time; one of 8 or 16 "
+                            "bits would answer better");
+    if (npk_json_get_int(calibration, "rare_experts", 0))
+        cli_field("Experts", "%" PRId64 " saw too few tokens, and got the quick recipe",
+                  npk_json_get_int(calibration, "rare_experts", 0));
+    if (has_lossy_route(report, "*"))
+        cli_field("Quality", "4 bits change the answers a little. 'eval' measures how much%s",
+                  npk_equal(text_of(calibration, "quantiser"), "calibrated")
+                      ? ""
+                      : ", and importing with --calibrate lowers it");
 }
 
 static void print_next_steps(const npk_json *report, bool for_flm)
@@ -54,6 +94,9 @@ static void print_next_steps(const npk_json *report, bool for_flm)
         cli_step("Next", "npu-pack stream %s", dir.text);
     cli_step(needs_images ? "" : "Next", "npu-pack verify %s --against %s", dir.text,
              npk_shell_word(text_of(report, "source")).text);
+    if (has_lossy_route(report, "*"))
+        cli_step("", "npu-pack eval %s --against %s", dir.text,
+                 npk_shell_word(text_of(report, "source")).text);
     if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
         cli_step("", "npu-pack install %s --as NAME:SIZE", dir.text);
 }
@@ -81,8 +124,15 @@ static void render(const npk_json *report)
         cli_field("FastFlowLM", "%s", text_of(npk_json_get(report, "flm_base"), "summary"));
     if (npk_json_get(report, "stream"))
         cli_render_stream(npk_json_get(report, "stream"));
+    print_cost(report);
     if (ran)
         print_next_steps(report, for_flm);
+}
+
+static void print_at_once(void *c, const char *message)
+{
+    cli_keep_notice(c, message);
+    cli_flush_notices(c);
 }
 
 static npk_status run(cli *c)
@@ -90,6 +140,15 @@ static npk_status run(cli *c)
     const char *dir = cli_value(c, "output");
     if (!c->options.dry_run)
         NPK_TRY(cli_require(c, "output", &dir));
+    int64_t tokens = 0;
+    NPK_TRY(cli_integer(c, "calibration-tokens", 1, INT32_MAX, &tokens));
+    NPK_TRY(cli_size(c, "memory", &c->options.memory));
+    c->options.calibration_tokens = (uint32_t)tokens;
+    c->options.calibrate = cli_has(c, "calibrate");
+    c->options.calibration_text = cli_value(c, "text");
+    c->options.imatrix = cli_value(c, "imatrix");
+    if (c->options.calibrate && !c->json)
+        c->options.notice = print_at_once;
     char *report;
     npk_status status = npk_import(c->operands[0], dir, &c->options, &report, c->err);
     return cli_report(c, status, report, render);
@@ -109,7 +168,14 @@ static const cli_flag flags[] = {
     CLI_FLAG_CLAMP,
     CLI_FLAG_ROUND_SCALE,
     {"allow-incomplete", 0, NULL, "leave refused tensors out, and record them in the manifest"},
-    {"quantiser", 0, "NAME=search|minmax", "search (default), or minmax to compare with"},
+    {"calibrate", 0, NULL, "choose the best codes that we can; takes minutes to an hour"},
+    {"text", 0, "FILE",
+     "calibrate on this text, or JSON Lines of messages (default: the model's own)"},
+    {"memory", 0, "SIZE", "the most that calibrating may take (default: 6G)"},
+    {"calibration-tokens", 0, "N", "the most tokens to calibrate on (default: 32768)"},
+    {"imatrix", 0, "FILE", "weigh the columns by one of llama.cpp's importance files"},
+    {"quantiser", 0, "NAME=quick|search|minmax",
+     "quick (default); search, which runs no model; or minmax"},
     CLI_FLAG_Q2_0,
     CLI_FLAG_RULES,
     {0},
@@ -125,6 +191,7 @@ const cli_command cli_import_command = {
         "with its relative RMS error.",
     .examples = "npu-pack import Qwen3-4B-Q4_K_M.gguf -o qwen3\n"
                 "npu-pack import my-finetune/ --dry-run\n"
+                "npu-pack import my-finetune/ -o best --calibrate --text train.jsonl\n"
                 "npu-pack import Ternary-Bonsai-2-27B-PTQ1_0.gguf -o bonsai --stream t2s2",
     .flags = flags,
     .min_operands = 1,

@@ -35,7 +35,8 @@ typedef struct {
 /* Called on the caller's thread; `done` and `total` count bytes. Return false to cancel. */
 typedef bool (*npk_progress_fn)(void *user, const char *stage, uint64_t done, uint64_t total);
 
-/* Gets each of a call's notices on the caller's thread as the call ends, even if it fails. */
+/* Gets each of a call's notices on the caller's thread as the call ends, even if it fails. A
+ * calibration delivers those that it has before it starts. */
 typedef void (*npk_notice_fn)(void *user, const char *message);
 
 /* Start from NPK_OPTIONS_INIT or npk_options_init, or pass NULL for all defaults.
@@ -63,18 +64,26 @@ typedef struct {
     const char *layout;      /* image layout: "t2s2", "t2s1" or "pb16i" */
     const char *like;        /* an installed model to take kernel keys and encoding from */
     const char *rules;       /* a file of extra rows for marked Ryzen AI packs */
-    const char *quantiser;   /* for weights that have to be requantised: "search" or "minmax" */
+    const char *quantiser;   /* for new codes: "quick" (the default), "search" or "minmax" */
     const char *from_layout; /* npk_stream: the layout of `from`, if nothing records it */
 
     npk_notice_fn notice;
     void *notice_user;
 
     const char *weight_layout; /* npk_import: "b8", for the 1bit engine's kernels of that name */
+
+    const char *imatrix; /* npk_import: one of llama.cpp's importance files */
+    const char
+        *calibration_text; /* a file of text or JSON Lines; NULL has the model write its own */
+    uint64_t memory;       /* bytes that calibrating may take; 0 for 6 GB */
+    uint32_t calibration_tokens; /* the most to use; 0 for 32,768 */
+    bool calibrate;              /* npk_import: choose codes by the full recipe */
 } npk_options;
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
-                          false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+                          false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
+                          NULL, NULL, 0, 0, false}
 /* clang-format on */
 
 /* NPK_OPTIONS_INIT for callers without macros. `size` is that of their npk_options. */

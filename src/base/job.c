@@ -62,6 +62,13 @@ void npk_job_free(npk_job *job)
     npk_notes_free(&job->notices);
 }
 
+void npk_job_deliver_notices(npk_job *job)
+{
+    for (; job->options.notice && job->delivered < npk_notes_count(&job->notices); job->delivered++)
+        job->options.notice(job->options.notice_user,
+                            npk_notes_at(&job->notices, job->delivered)->message);
+}
+
 int npk_job_threads(const npk_job *job, size_t scratch_bytes)
 {
     size_t affordable = SCRATCH_BUDGET / (scratch_bytes + 1);
@@ -108,8 +115,7 @@ npk_status npk_job_finish(npk_job *job, npk_status status, npk_json *tree, char 
     }
     if (report)
         *report = text.data;
-    for (size_t i = 0; job->options.notice && i < npk_notes_count(&job->notices); i++)
-        job->options.notice(job->options.notice_user, npk_notes_at(&job->notices, i)->message);
+    npk_job_deliver_notices(job);
     npk_json_free(tree);
     npk_job_free(job);
     return status;

@@ -14,6 +14,7 @@ typedef struct {
     npk_cpu cpu;
     npk_pool pool;
     npk_notes notices; /* for the user; added on the calling thread only */
+    size_t delivered;  /* how many of those the caller has had */
 
     const char *stage;
     uint64_t total;
@@ -29,6 +30,9 @@ npk_status npk_job_init_for(npk_job *job, const npk_options *options, void *ours
                             const void *request, npk_error *err);
 
 #define npk_notice(job, ...) npk_notes_add(&(job)->notices, NULL, __VA_ARGS__)
+
+/* Gives the caller the notices so far, rather than at the end. For the start of long work. */
+void npk_job_deliver_notices(npk_job *job);
 
 /* The threads to use when each needs this much scratch, so that memory stays bounded. */
 int npk_job_threads(const npk_job *job, size_t scratch_bytes);

@@ -15,6 +15,8 @@ typedef struct {
     size_t count, capacity;
 } npk_pieces;
 
+npk_status npk_pieces_push(npk_pieces *all, npk_piece piece, npk_error *err);
+
 /* Appends items for `units` units of `unit_bytes` each. */
 npk_status npk_pieces_add(npk_pieces *all, size_t owner, uint64_t units, size_t unit_bytes,
                           npk_error *err);

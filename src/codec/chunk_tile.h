@@ -55,6 +55,9 @@ typedef struct {
     double error[NPK_CHUNK_ROWS], norm[NPK_CHUNK_ROWS];
 } npk_row_loss;
 
+/* False if a weight has overflowed. */
+bool npk_row_loss_add(const npk_row_loss *rows, npk_loss *loss);
+
 /* One group of every row, from mxfp4 codes to int8 ones; it may work in place. */
 void npk_double_e2m1(const uint8_t *nibbles, uint8_t *values);
 

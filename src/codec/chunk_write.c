@@ -21,8 +21,8 @@ static void store(npk_cpu cpu, const npk_chunk_kind *kind, npk_chunk_tile *tile,
     npk_chunk_store(cpu, kind, tile, chunk);
 }
 
-/* False if a weight has overflowed. An error from code sums can be rounded to just below 0. */
-static bool add_rows(const npk_row_loss *rows, npk_loss *loss)
+/* An error from code sums can be rounded to just below 0. */
+bool npk_row_loss_add(const npk_row_loss *rows, npk_loss *loss)
 {
     double error = 0;
     for (size_t r = 0; r < ROWS; r++) {
@@ -187,7 +187,7 @@ bool npk_band_encode(npk_cpu cpu, const npk_band *band, const npk_groups *from, 
             return false;
         store(cpu, kind, &tile, from->rows, chunk);
     }
-    return add_rows(&row_loss, loss);
+    return npk_row_loss_add(&row_loss, loss);
 }
 
 bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, const float *from,
@@ -208,7 +208,7 @@ bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, 
             return false;
         store(cpu, kind, &tile, rows, chunk);
     }
-    return add_rows(&row_loss, loss);
+    return npk_row_loss_add(&row_loss, loss);
 }
 
 bool npk_mxfp4_set_bias(void *first_chunk, const float *bias, uint32_t rows, npk_loss *loss)

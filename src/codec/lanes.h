@@ -1,6 +1,6 @@
-/* Lanes: the floats that one instruction works on. Here there is one; x86/lanes_avx2.h has eight
+/* Lanes: the floats that one instruction works on. Here there is one; x86/ has eight and sixteen
  * under the same names. Code that is written on lanes, with + - * / and these functions, gives
- * the same bits with either. */
+ * the same bits with each. */
 #ifndef NPK_CODEC_LANES_H
 #define NPK_CODEC_LANES_H
 
@@ -32,6 +32,12 @@ static inline void lanes_store(float *to, lanes value)
 static inline void lanes_store_bytes(uint8_t *to, lanes value)
 {
     *to = (uint8_t)(int8_t)value;
+}
+
+/* a * b + c, rounded once. */
+static inline lanes lanes_fused(lanes a, lanes b, lanes c)
+{
+    return fmaf(a, b, c);
 }
 
 /* Both give `b` if either is NaN. */

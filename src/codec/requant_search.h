@@ -95,6 +95,17 @@ static inline void enter(contest *state, grid levels, lanes error)
     state->error = lanes_min(error, state->error);
 }
 
+static inline void add_row_loss(npk_row_loss *loss, size_t row, squares error, squares norm)
+{
+    double errors[LANES], norms[LANES];
+    squares_store(errors, error);
+    squares_store(norms, norm);
+    for (size_t i = 0; i < LANES; i++) {
+        loss->error[row + i] += errors[i];
+        loss->norm[row + i] += norms[i];
+    }
+}
+
 /* Unsigned 4-bit codes ------------------------------------------------------------------------ */
 
 static const code_range nibble_codes = {0, 15};

@@ -66,14 +66,7 @@ static inline void assign(const npk_chunk_kind *kind, const lanes *weights, grid
         norm = squares_add(norm, weights[c]);
     }
     set_grid(tile, g, r, levels);
-
-    double errors[LANES], norms[LANES];
-    squares_store(errors, error);
-    squares_store(norms, norm);
-    for (size_t i = 0; i < LANES; i++) {
-        loss->error[r + i] += errors[i];
-        loss->norm[r + i] += norms[i];
-    }
+    add_row_loss(loss, r, error, norm);
 }
 
 /* The second pass of q4_k, whose grids are known only once all eight of a row are chosen. */

@@ -24,6 +24,13 @@ const char *npk_route_name(npk_route route)
     return route_names[route];
 }
 
+static const char *const choice_names[] = {"minmax", "search", "imatrix", "quick", "calibrated"};
+
+const char *npk_choice_name(npk_choice choice)
+{
+    return choice_names[choice];
+}
+
 /* Reads members out of one object, and remembers the first that is missing or wrong. */
 typedef struct {
     npk_arena *arena;
@@ -106,6 +113,9 @@ static npk_status add_tensor(npk_manifest *manifest, fields *f, const char *orig
     while (tensor->route < NPK_ROUTE_REQUANT && !npk_equal(route, route_names[tensor->route]))
         tensor->route++;
     check(f, "route", npk_equal(route, route_names[tensor->route]));
+    for (npk_choice choice = 0; choice < NPK_COUNT(choice_names); choice++)
+        if (npk_equal(npk_json_get_string(f->object, "quantiser", "search"), choice_names[choice]))
+            tensor->choice = choice;
     tensor->error = npk_json_get_real(f->object, "error", -1);
     check(f, "error", tensor->error >= 0);
     tensor->checksum = get_checksum(f, "checksum");
@@ -247,6 +257,7 @@ static npk_json *head_json(const npk_manifest *manifest)
     npk_json_put_int(head, "format_version", NPK_MANIFEST_VERSION);
     npk_json_put_string(head, "program_version", NPK_VERSION);
     npk_json_put_shared(head, "options", manifest->options);
+    npk_json_put_shared(head, "calibration", manifest->calibration);
     npk_json_put_string(head, "source", manifest->source_name);
     npk_json_put_optional(head, "source_repository", manifest->source_repository);
     npk_json_put_optional(head, "source_revision", manifest->source_revision);
@@ -281,6 +292,8 @@ static npk_json *tensor_json(const npk_manifest_tensor *tensor)
     if (tensor->source_digest)
         npk_json_put_checksum(object, "source_digest", tensor->source_digest);
     npk_json_put_string(object, "route", route_names[tensor->route]);
+    if (tensor->route == NPK_ROUTE_REQUANT)
+        npk_json_put_string(object, "quantiser", choice_names[tensor->choice]);
     npk_json_put(object, "error", npk_json_real(tensor->error, ERROR_DIGITS));
     npk_json_put_checksum(object, "checksum", tensor->checksum);
     npk_json_put_int(object, "piece_bytes", tensor->piece_bytes);

@@ -17,11 +17,23 @@ typedef enum {
 
 const char *npk_route_name(npk_route route);
 
+/* How the codes of a requantised tensor were chosen, from the plainest way to the best. */
+typedef enum {
+    NPK_CHOSEN_BY_MINMAX,
+    NPK_CHOSEN_BY_SEARCH,
+    NPK_CHOSEN_BY_IMATRIX,
+    NPK_CHOSEN_QUICKLY,
+    NPK_CHOSEN_BY_CALIBRATION
+} npk_choice;
+
+const char *npk_choice_name(npk_choice choice);
+
 typedef struct {
     const char *name, *kind;
     uint64_t rows, cols; /* unpadded */
     const char *source, *source_type;
     npk_route route;
+    npk_choice choice;
     double error; /* relative RMS, against the source */
     uint64_t checksum, piece_bytes;
     uint64_t source_digest; /* see npk_reader_digest; 0 if there is none */
@@ -31,7 +43,7 @@ typedef struct {
     int version; /* filled by parsing */
     const char *source_name, *source_format;
     const char *source_repository, *source_revision; /* on the hub, or NULL; only written */
-    const npk_json *options;                         /* only written */
+    const npk_json *options, *calibration;           /* only written */
     const char *family, *target, *encoding;
     uint32_t ffn;                            /* before padding */
     uint32_t fold_block;                     /* 0 if the model is not folded */

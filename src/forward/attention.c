@@ -17,9 +17,10 @@ typedef struct {
     const npk_rotary *rotary;
     const float *q_norm, *k_norm;
     const float *sinks;   /* for each head, the score of a token whose value is 0; or NULL */
-    float *keys, *values; /* [kv_heads][positions][dim] */
-    bool borrows;         /* an earlier layer fills those */
-    bool gated;           /* Q has the queries, and then as many gates */
+    float *keys, *values; /* [caches][kv_heads][positions][dim] */
+    uint32_t caches;
+    bool borrows; /* an earlier layer fills those */
+    bool gated;   /* Q has the queries, and then as many gates */
     size_t dim, window;
     size_t group; /* heads that share a cache */
     size_t tokens_per_item;
@@ -29,11 +30,19 @@ static void prepare_head(const attention *a, float *head, const float *norm, siz
 {
     if (norm)
         a->net->ops->rms_norm(head, head, norm, a->net->epsilon, a->dim);
-    npk_rotary_apply(a->rotary, token, head);
+    npk_rotary_apply(a->rotary, a->net->row + token, head);
     if (a->net->arithmetic == NPK_AS_FLM) {
         npk_npu_round(head, a->dim);
         npk_npu_share_exponents_along(head, a->dim);
     }
+}
+
+/* Where the text that is running keeps this position of a head. */
+static size_t cached_at(const attention *a, size_t head, size_t position)
+{
+    const npk_net *net = a->net;
+    size_t cache = net->run.text % a->caches;
+    return ((cache * net->dims->kv_heads + head) * net->room.positions + position) * a->dim;
 }
 
 static npk_status cache_token(void *context, size_t token, int worker, npk_error *err)
@@ -43,7 +52,7 @@ static npk_status cache_token(void *context, size_t token, int worker, npk_error
     const npk_net *net = a->net;
     size_t dim = a->dim;
     for (size_t head = 0; head < net->dims->kv_heads; head++) {
-        size_t to = (head * net->positions + net->first + token) * dim;
+        size_t to = cached_at(a, head, net->run.first + token);
         memcpy(a->keys + to, npk_row(net->parts[K], token) + head * dim, dim * sizeof(float));
         memcpy(a->values + to, npk_row(net->parts[V], token) + head * dim, dim * sizeof(float));
         prepare_head(a, a->keys + to, a->k_norm, token);
@@ -95,17 +104,18 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
     const attention *a = context;
     const npk_net *net = a->net;
     size_t dim = a->dim, width = dim * net->dims->heads;
-    size_t runs = NPK_DIV_UP(net->count, a->tokens_per_item), kv_head = item / runs;
+    size_t runs = NPK_DIV_UP(net->run.count, a->tokens_per_item), kv_head = item / runs;
     size_t first = item % runs * a->tokens_per_item;
-    size_t tokens = NPK_MIN(a->tokens_per_item, net->count - first), queries = tokens * a->group;
-    size_t oldest = oldest_visible(a, net->first + first),
-           seen = net->first + first + tokens - oldest;
-    size_t cache = (kv_head * net->positions + oldest) * dim;
+    size_t tokens = NPK_MIN(a->tokens_per_item, net->run.count - first),
+           queries = tokens * a->group;
+    size_t oldest = oldest_visible(a, net->run.first + first),
+           seen = net->run.first + first + tokens - oldest;
+    size_t cache = cached_at(a, kv_head, oldest);
     float *sums = net->scratch + (size_t)worker * net->scratch_floats;
     npk_rows heads = {sums + NPK_ROUND_UP(queries, LINE_FLOATS), dim};
     npk_rows scores = {heads.at + queries * dim, seen + 1}, values = {a->values + cache, dim};
 
-    if (net->count == 1)
+    if (net->run.count == 1)
         fetch_cache(a->keys + cache, values.at, seen * dim);
     if (net->arithmetic == NPK_AS_FLM) {
         values.at = memcpy(npk_row(scores, queries), values.at, seen * dim * sizeof(float));
@@ -119,7 +129,7 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
     }
     net->ops->dots(scores, heads, (npk_rows){a->keys + cache, dim}, queries, seen, dim);
     for (size_t i = 0; i < queries; i++) {
-        size_t position = net->first + first + i / a->group;
+        size_t position = net->run.first + first + i / a->group;
         sums[i] = weigh(a, npk_row(scores, i), oldest_visible(a, position) - oldest,
                         position + 1 - oldest, seen, kv_head * a->group + i % a->group);
     }
@@ -139,9 +149,9 @@ static npk_status attend(void *context, size_t item, int worker, npk_error *err)
 static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
     attention *a = state;
-    size_t runs = NPK_DIV_UP(net->count, a->tokens_per_item);
+    size_t runs = NPK_DIV_UP(net->run.count, a->tokens_per_item);
     if (!a->borrows)
-        NPK_TRY(npk_net_parallel(net, net->count, cache_token, a, err));
+        NPK_TRY(npk_net_parallel(net, net->run.count, cache_token, a, err));
     return npk_net_parallel(net, runs * net->dims->kv_heads, attend, a, err);
 }
 
@@ -151,8 +161,14 @@ static npk_status open_cache(attention *a, int layer, npk_error *err)
     npk_net *net = a->net;
     const npk_layer_kind *kinds = net->dims->layer_kinds;
     if (!a->borrows) {
-        a->keys = npk_net_allocate(net, net->positions, a->dim * net->dims->kv_heads);
-        a->values = npk_net_allocate(net, net->positions, a->dim * net->dims->kv_heads);
+        bool lends = net->dims->kv_shared_layers;
+        for (uint32_t i = (uint32_t)layer + 1; i + net->dims->kv_shared_layers < net->dims->layers;
+             i++)
+            lends &= kinds[i] != kinds[layer];
+        a->caches = lends ? net->room.texts : npk_net_caches(net);
+        uint64_t rows = (uint64_t)a->caches * net->room.positions;
+        a->keys = npk_net_allocate(net, rows, a->dim * net->dims->kv_heads);
+        a->values = npk_net_allocate(net, rows, a->dim * net->dims->kv_heads);
         return a->keys && a->values ? NPK_OK : npk_no_memory(err);
     }
     int lender = layer - 1;
@@ -163,6 +179,7 @@ static npk_status open_cache(attention *a, int layer, npk_error *err)
             err, "%s: num_kv_shared_layers leaves layer %d no layer of its kind to share with",
             net->model->path, layer);
     const attention *other = net->blocks[(size_t)lender * net->blocks_per_layer].state;
+    a->caches = other->caches;
     a->keys = other->keys;
     a->values = other->values;
     return NPK_OK;
@@ -184,7 +201,7 @@ npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_err
             &net->rotaries[net->rotaries[1].pairs && npk_layer_slides(arch, dims, (uint32_t)layer)],
         .borrows = (uint32_t)layer + dims->kv_shared_layers >= dims->layers,
         .dim = npk_extent_length(NPK_HEAD_DIM, dims, layer),
-        .window = (size_t)fmin(npk_layer_window(arch, dims, (uint32_t)layer), net->positions),
+        .window = (size_t)fmin(npk_layer_window(arch, dims, (uint32_t)layer), net->room.positions),
         .group = dims->heads / dims->kv_heads,
     };
     if (2 * (size_t)a->rotary->pairs > a->dim)
@@ -202,8 +219,9 @@ npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_err
     NPK_TRY(npk_net_floats(net, layer, "self_attn.sinks.weight", &a->sinks, err));
     a->gated = block->in.rows[Q] == 2 * a->dim * dims->heads;
 
-    size_t scratch = a->tokens_per_item * a->group * (2 + a->dim + net->positions) + LINE_FLOATS;
-    scratch += net->arithmetic == NPK_AS_FLM ? net->positions * a->dim : 0;
+    size_t scratch =
+        a->tokens_per_item * a->group * (2 + a->dim + net->room.positions) + LINE_FLOATS;
+    scratch += net->arithmetic == NPK_AS_FLM ? net->room.positions * a->dim : 0;
     net->scratch_floats = NPK_MAX(net->scratch_floats, scratch);
     return open_cache(a, layer, err);
 }

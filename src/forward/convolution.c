@@ -5,7 +5,7 @@
 
 typedef struct {
     float *taps;    /* [kernel][hidden], the oldest first */
-    float *history; /* b * x: [position % kernel][hidden] */
+    float *history; /* b * x: [caches][position % kernel][hidden] */
 } convolution;
 
 static npk_status combine(npk_net *net, void *state, npk_error *err)
@@ -13,16 +13,17 @@ static npk_status combine(npk_net *net, void *state, npk_error *err)
     (void)err;
     const convolution *v = state;
     size_t width = net->dims->hidden, taps = net->dims->conv_kernel;
-    for (size_t token = 0; token < net->count; token++) {
-        size_t position = net->first + token;
+    float *history = v->history + net->run.text % npk_net_caches(net) * taps * width;
+    for (size_t token = 0; token < net->run.count; token++) {
+        size_t position = net->run.first + token;
         const float *b = npk_row(net->parts[0], token), *c = b + width, *x = c + width;
-        float *newest = v->history + position % taps * width, *out = net->mixed + token * width;
+        float *newest = history + position % taps * width, *out = net->mixed + token * width;
         for (size_t i = 0; i < width; i++)
             newest[i] = b[i] * x[i];
         memset(out, 0, width * sizeof *out);
         for (size_t age = 0; age < taps && age <= position; age++)
             net->ops->add_products(out, v->taps + (taps - 1 - age) * width,
-                                   v->history + (position - age) % taps * width, width);
+                                   history + (position - age) % taps * width, width);
         for (size_t i = 0; i < width; i++)
             out[i] *= c[i];
     }
@@ -40,7 +41,7 @@ npk_status npk_convolution_open(npk_net *net, int layer, npk_block *block, npk_e
     NPK_TRY(npk_net_floats(net, layer, "shortconv.conv.weight", &by_channel, err));
 
     convolution *v = block->state = npk_arena_alloc(net->arena, 1, sizeof *v);
-    if (!v || !(v->taps = npk_net_allocate(net, 2 * taps, width)))
+    if (!v || !(v->taps = npk_net_allocate(net, (1 + npk_net_caches(net)) * taps, width)))
         return npk_no_memory(err);
     v->history = v->taps + taps * width;
     for (size_t i = 0; i < width * taps; i++)

@@ -18,21 +18,22 @@ typedef struct {
     size_t group;    /* value heads that share a key head */
     const float *a, *dt_bias, *norm;
     float *taps;    /* [conv_kernel][channels], the newest token's last */
-    float *history; /* [conv_kernel][channels], by position modulo conv_kernel */
-    float *states;  /* [value_heads][key_dim][value_dim] */
+    float *history; /* [caches][conv_kernel][channels], by position modulo conv_kernel */
+    float *states;  /* [caches][value_heads][key_dim][value_dim] */
 } delta_net;
 
 /* Channels [first, first + count) of one token. */
 static void convolve(const delta_net *d, size_t token, size_t first, size_t count, float *out)
 {
     const npk_net *net = d->net;
-    size_t taps = net->dims->conv_kernel, position = net->first + token;
-    memcpy(d->history + position % taps * d->channels + first,
-           npk_row(net->parts[QKV], token) + first, count * sizeof *out);
+    size_t taps = net->dims->conv_kernel, position = net->run.first + token;
+    float *history = d->history + net->run.text % npk_net_caches(net) * taps * d->channels;
+    memcpy(history + position % taps * d->channels + first, npk_row(net->parts[QKV], token) + first,
+           count * sizeof *out);
     memset(out, 0, count * sizeof *out);
     for (size_t age = 0; age < taps && age <= position; age++)
         net->ops->add_products(out, d->taps + (taps - 1 - age) * d->channels + first,
-                               d->history + (position - age) % taps * d->channels + first, count);
+                               history + (position - age) % taps * d->channels + first, count);
     net->ops->sigmoid_gate(out, out, out, count);
 }
 
@@ -48,9 +49,10 @@ static void step_head(const delta_net *d, size_t token, size_t head, float *key_
     const npk_net *net = d->net;
     size_t key_dim = net->dims->key_dim, dim = net->dims->value_dim;
 
-    float *state = d->states + head * key_dim * dim;
+    size_t cache = net->run.text % npk_net_caches(net);
+    float *state = d->states + (cache * net->dims->value_heads + head) * key_dim * dim;
     float *out = net->mixed + (token * net->dims->value_heads + head) * dim;
-    if (net->first + token == 0)
+    if (net->run.first + token == 0)
         memset(state, 0, key_dim * dim * sizeof *state);
     float decay =
         expf(d->a[head] * softplus(npk_row(net->parts[ALPHA], token)[head] + d->dt_bias[head]));
@@ -93,7 +95,7 @@ static npk_status step_key_head(void *context, size_t head, int worker, npk_erro
     size_t dim = net->dims->value_dim, values = d->group * dim;
     float *k = net->scratch + (size_t)worker * net->scratch_floats, *q = k + key_dim;
     float *v = q + key_dim;
-    for (size_t token = 0; token < net->count; token++) {
+    for (size_t token = 0; token < net->run.count; token++) {
         convolve(d, token, head * key_dim, key_dim, q);
         convolve(d, token, keys + head * key_dim, key_dim, k);
         convolve(d, token, 2 * keys + head * values, values, v);
@@ -150,7 +152,8 @@ npk_status npk_delta_net_open(npk_net *net, int layer, npk_block *block, npk_err
 
     net->scratch_floats = NPK_MAX(net->scratch_floats, 2 * key_dim + (d->group + 2) * dim);
 
-    d->history = npk_net_allocate(net, dims->conv_kernel, d->channels);
-    d->states = npk_net_allocate(net, key_dim, width);
+    d->history =
+        npk_net_allocate(net, (uint64_t)npk_net_caches(net) * dims->conv_kernel, d->channels);
+    d->states = npk_net_allocate(net, npk_net_caches(net) * key_dim, width);
     return d->history && d->states ? NPK_OK : npk_no_memory(err);
 }

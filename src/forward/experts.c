@@ -8,17 +8,6 @@
 
 enum { GATE, UP, DOWN, MATRICES };
 
-typedef struct {
-    npk_linear in, out;
-} expert;
-
-typedef struct {
-    npk_linear router;
-    expert *all; /* the routed ones, then the shared one */
-    uint32_t count;
-    const float *shared_gate; /* [hidden], or NULL */
-} mixture;
-
 /* Turns a token's scores into weights, 0 for the experts that it does not use. */
 static void route(const npk_net *net, const float *scores, float *weights)
 {
@@ -37,7 +26,7 @@ static void route(const npk_net *net, const float *scores, float *weights)
         weights[i] /= arch->normalises_routing != 0 ? total : all;
 }
 
-static float shared_weight(const npk_net *net, const mixture *m, float *x)
+static float shared_weight(const npk_net *net, const npk_mixture *m, float *x)
 {
     float score, one = 1;
     size_t width = net->dims->hidden;
@@ -49,11 +38,21 @@ static float shared_weight(const npk_net *net, const mixture *m, float *x)
     return score;
 }
 
-/* `weights` has this expert's weight for each token. */
-static npk_status add_expert(npk_net *net, const expert *e, npk_rows weights, npk_error *err)
+npk_status npk_expert_mix(npk_net *net, const npk_expert *e, uint32_t count, npk_error *err)
 {
-    size_t width = net->dims->hidden, ffn = e->out.cols;
-    uint32_t tokens[NPK_NET_BATCH], count = 0;
+    size_t ffn = e->out.cols;
+    NPK_TRY(npk_linear_apply(net, &e->in, net->gathered, count, net->wide, err));
+    for (size_t i = 0; i < count; i++)
+        npk_gate(net, net->mixed + i * ffn, npk_row(net->parts[UP], i),
+                 npk_row(net->parts[GATE], i), ffn);
+    return NPK_OK;
+}
+
+/* `weights` has this expert's weight for each token. */
+static npk_status add_expert(npk_net *net, const npk_expert *e, npk_rows weights, npk_error *err)
+{
+    size_t width = net->dims->hidden;
+    uint32_t tokens[NPK_LARGEST_BATCH], count = 0;
     for (uint32_t token = 0; token < net->count; token++) {
         if (*npk_row(weights, token) != 0) {
             memcpy(net->gathered + count * width, net->normed + token * width,
@@ -63,10 +62,7 @@ static npk_status add_expert(npk_net *net, const expert *e, npk_rows weights, np
     }
     if (!count)
         return NPK_OK;
-    NPK_TRY(npk_linear_apply(net, &e->in, net->gathered, count, net->wide, err));
-    for (size_t i = 0; i < count; i++)
-        npk_gate(net, net->mixed + i * ffn, npk_row(net->parts[UP], i),
-                 npk_row(net->parts[GATE], i), ffn);
+    NPK_TRY(npk_expert_mix(net, e, count, err));
     NPK_TRY(npk_linear_apply(net, &e->out, net->mixed, count, net->gathered, err));
     for (size_t i = 0; i < count; i++) {
         float weight = *npk_row(weights, tokens[i]), *sum = net->change + tokens[i] * width;
@@ -76,9 +72,8 @@ static npk_status add_expert(npk_net *net, const expert *e, npk_rows weights, np
     return NPK_OK;
 }
 
-static npk_status run(npk_net *net, const npk_block *block, npk_error *err)
+npk_status npk_route_tokens(npk_net *net, const npk_mixture *m, npk_error *err)
 {
-    const mixture *m = block->state;
     size_t width = net->dims->hidden, routed = net->dims->experts;
     NPK_TRY(npk_linear_apply(net, &m->router, net->normed, net->count, net->wide, err));
     for (size_t token = 0; token < net->count; token++) {
@@ -86,6 +81,14 @@ static npk_status run(npk_net *net, const npk_block *block, npk_error *err)
         route(net, npk_row(net->parts[0], token), weights);
         weights[routed] = shared_weight(net, m, net->normed + token * width);
     }
+    return NPK_OK;
+}
+
+static npk_status run(npk_net *net, const npk_block *block, npk_error *err)
+{
+    const npk_mixture *m = block->state;
+    size_t width = net->dims->hidden, routed = net->dims->experts;
+    NPK_TRY(npk_route_tokens(net, m, err));
     memset(net->change, 0, net->count * width * sizeof(float));
     for (size_t i = 0; i < m->count; i++)
         NPK_TRY(add_expert(net, &m->all[i], (npk_rows){net->routing + i, routed + 1}, err));
@@ -102,14 +105,14 @@ static const npk_tensor *find(const npk_net *net, int layer, const char *gguf_na
     return NULL;
 }
 
-static npk_status open_expert(npk_net *net, const npk_tensor *const *matrices, expert *e,
+static npk_status open_expert(npk_net *net, const npk_tensor *const *matrices, npk_expert *e,
                               npk_error *err)
 {
     NPK_TRY(npk_linear_of(net, matrices, DOWN, &e->in, err));
     return npk_linear_of(net, matrices + DOWN, 1, &e->out, err);
 }
 
-static npk_status open_routed(npk_net *net, int layer, mixture *m, npk_error *err)
+static npk_status open_routed(npk_net *net, int layer, npk_mixture *m, npk_error *err)
 {
     static const char *const stacks[] = {"ffn_gate_exps.weight", "ffn_up_exps.weight",
                                          "ffn_down_exps.weight"};
@@ -122,7 +125,7 @@ static npk_status open_routed(npk_net *net, int layer, mixture *m, npk_error *er
         NPK_TRY(npk_net_read(net, find(net, layer, bias_names[i]), &biases[i], err));
     }
     for (; m->count < net->dims->experts; m->count++) {
-        expert *e = &m->all[m->count];
+        npk_expert *e = &m->all[m->count];
         npk_tensor *own = npk_arena_alloc(net->arena, MATRICES, sizeof *own);
         if (!own)
             return npk_no_memory(err);
@@ -146,7 +149,7 @@ npk_status npk_experts_open(npk_net *net, int layer, npk_block *block, npk_error
     if (!(active >= 1 && active <= routed))
         return npk_refuse(err, "%s: num_experts_per_tok is %g; expected 1 to %u", net->model->path,
                           active, routed);
-    mixture *m = block->state = npk_arena_alloc(net->arena, 1, sizeof *m);
+    npk_mixture *m = block->state = npk_arena_alloc(net->arena, 1, sizeof *m);
     if (!m || !(m->all = npk_arena_alloc(net->arena, routed + 1, sizeof *m->all)))
         return npk_no_memory(err);
     block->run = run;

@@ -40,7 +40,7 @@ static npk_status gate_token(void *context, size_t token, int worker, npk_error 
 static npk_status combine(npk_net *net, void *state, npk_error *err)
 {
     (void)state;
-    return npk_net_parallel(net, net->count, gate_token, net, err);
+    return npk_net_parallel(net, net->run.count, gate_token, net, err);
 }
 
 npk_status npk_feed_forward_open(npk_net *net, int layer, npk_block *block, npk_error *err)

@@ -35,7 +35,7 @@ static npk_status open_inputs(npk_net *net, npk_error *err)
     static const char *const projection[] = {"model.per_layer_model_proj", NULL};
     npk_layer_inputs *in = net->layer_inputs = npk_arena_alloc(net->arena, 1, sizeof *in);
     uint64_t all = (uint64_t)net->dims->per_layer_input * net->dims->layers;
-    if (!in || !(in->values = npk_net_allocate(net, NPK_NET_BATCH, all)))
+    if (!in || !(in->values = npk_net_allocate(net, net->room.batch, all)))
         return npk_no_memory(err);
     in->table = npk_model_find(net->model, "model.per_layer_token_embd.weight");
     NPK_TRY(npk_net_floats(net, -1, "model.per_layer_proj_norm.weight", &in->norm, err));
@@ -48,8 +48,8 @@ static npk_status combine(npk_net *net, void *state, npk_error *err)
     (void)err;
     size_t size = net->dims->per_layer_input;
     npk_rows inputs = {state, size * net->dims->layers};
-    for (size_t token = 0; token < net->count; token++)
-        npk_gate(net, net->mixed + token * size, npk_row(inputs, token),
+    for (size_t token = 0; token < net->run.count; token++)
+        npk_gate(net, net->mixed + token * size, npk_row(inputs, net->row + token),
                  npk_row(net->parts[0], token), size);
     return NPK_OK;
 }

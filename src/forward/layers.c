@@ -67,9 +67,11 @@ npk_status npk_linear_of(npk_net *net, const npk_tensor *const *matrices, size_t
                          npk_linear *linear, npk_error *err)
 {
     for (size_t i = 0; i < count; i++) {
+        linear->matrices[i] = matrices[i];
         linear->rows[i] = matrices[i]->rows;
         linear->cols = matrices[i]->cols;
     }
+    linear->count = count;
     NPK_TRY(npk_projection_open(net->projector, matrices, count, &linear->projection, err));
     if (linear != &net->head)
         net->widest = NPK_MAX(net->widest, npk_projection_width(linear->projection));
@@ -99,7 +101,7 @@ npk_status npk_linear_apply(npk_net *net, const npk_linear *linear, float *x, ui
 {
     npk_net_store(net, x, (size_t)count * linear->cols);
     NPK_TRY(npk_projection_apply(linear->projection, x, count, y, net->parts, err));
-    for (size_t i = 0; i < NPK_MAX_PROJECTED && linear->rows[i]; i++) {
+    for (size_t i = 0; i < linear->count; i++) {
         for (size_t token = 0; token < count; token++) {
             float *outputs = npk_row(net->parts[i], token);
             for (size_t row = 0; linear->biases[i] && row < linear->rows[i]; row++)

@@ -7,12 +7,15 @@
 #include "forward/projection.h"
 #include "forward/rotary.h"
 #include "kernel/ops.h"
+#include "model/family.h"
 
 enum { NPK_CACHE_LINE = 64 };
 
 /* Matrices that share an input, and their biases. */
 typedef struct {
     npk_projection *projection;
+    const npk_tensor *matrices[NPK_MAX_PROJECTED];
+    size_t count;
     const float *biases[NPK_MAX_PROJECTED]; /* NULL for none */
     uint32_t rows[NPK_MAX_PROJECTED], cols;
 } npk_linear;
@@ -20,14 +23,28 @@ typedef struct {
 /* One part of a layer. It adds post_norm(run(norm(x))) to the residual stream x. Unless it sets its
  * own, `run` is out(combine(in(x))). */
 typedef struct npk_block {
+    npk_block_kind kind;
     const float *norm, *post_norm; /* each may be NULL */
     const float *stream_gain;      /* then multiplies the whole stream; or NULL */
     npk_status (*run)(npk_net *net, const struct npk_block *block,
                       npk_error *err); /* net->normed to net->change */
     npk_linear in, out;
-    npk_status (*combine)(npk_net *net, void *state, npk_error *err); /* net->parts to net->mixed */
+    npk_status (*combine)(npk_net *net, void *state,
+                          npk_error *err); /* a run of net->parts to net->mixed */
     void *state;
 } npk_block;
+
+typedef struct {
+    npk_linear in, out;
+} npk_expert;
+
+/* The `state` of a block of experts. */
+typedef struct {
+    npk_linear router;
+    npk_expert *all; /* the routed ones, then the shared one */
+    uint32_t count;
+    const float *shared_gate; /* [hidden], or NULL */
+} npk_mixture;
 
 typedef struct npk_layer_inputs npk_layer_inputs;
 
@@ -52,8 +69,13 @@ struct npk_net {
     const float *final_norm;
     npk_linear head;
 
-    uint32_t positions;    /* that the caches hold */
-    uint32_t first, count; /* the batch's first position, and its length */
+    npk_net_room room;
+    const npk_run *runs; /* of the batch */
+    size_t run_count;
+    npk_run only_run;
+    uint32_t count; /* of the batch's tokens */
+    npk_run run;    /* the one that `combine` is to work on, */
+    size_t row;     /* and where in the batch it starts */
 
     /* Each has a row for every token of a batch. */
     float *hidden, *normed, *change; /* the residual stream, a block's input, and what it adds */
@@ -94,6 +116,22 @@ static inline npk_status npk_net_parallel(npk_net *net, size_t count, npk_work_f
 {
     return npk_parallel_for(&net->job->pool, net->job->options.threads, count, work, context, err);
 }
+
+/* How many caches a mixer keeps. Text i uses cache i modulo that. */
+static inline uint32_t npk_net_caches(const npk_net *net)
+{
+    return net->room.by_layer ? 1 : net->room.texts;
+}
+
+/* The steps of a block, for a caller that looks between them. */
+void npk_block_normalise(npk_net *net, const npk_block *block); /* net->hidden to net->normed */
+npk_status npk_block_mix(npk_net *net, const npk_block *block, npk_error *err); /* to net->mixed */
+void npk_block_add(npk_net *net, const npk_block *block); /* net->change to net->hidden */
+
+/* From net->normed to net->routing, which has experts + 1 weights for each token. */
+npk_status npk_route_tokens(npk_net *net, const npk_mixture *mixture, npk_error *err);
+/* From `count` rows of net->gathered to net->mixed. */
+npk_status npk_expert_mix(npk_net *net, const npk_expert *expert, uint32_t count, npk_error *err);
 
 /* Rounds values as they would be stored. Only a simulation of the NPU does. */
 void npk_net_store(const npk_net *net, float *values, size_t count);

@@ -37,10 +37,28 @@ uint32_t npk_net_context(const npk_model *model)
                                                : DEFAULT_CONTEXT);
 }
 
+npk_status npk_block_mix(npk_net *net, const npk_block *block, npk_error *err)
+{
+    net->block = block;
+    NPK_TRY(npk_linear_apply(net, &block->in, net->normed, net->count, net->wide, err));
+    float *mixed = net->mixed;
+    npk_status status = NPK_OK;
+    net->row = 0;
+    for (size_t i = 0; i < net->run_count && status == NPK_OK; i++) {
+        net->run = net->runs[i];
+        status = block->combine(net, block->state, err);
+        net->row += net->run.count;
+        net->mixed += (size_t)net->run.count * block->out.cols;
+        for (size_t part = 0; part < block->in.count; part++)
+            net->parts[part].at = npk_row(net->parts[part], net->run.count);
+    }
+    net->mixed = mixed;
+    return status;
+}
+
 static npk_status run_plain(npk_net *net, const npk_block *block, npk_error *err)
 {
-    NPK_TRY(npk_linear_apply(net, &block->in, net->normed, net->count, net->wide, err));
-    NPK_TRY(block->combine(net, block->state, err));
+    NPK_TRY(npk_block_mix(net, block, err));
     return npk_linear_apply(net, &block->out, net->mixed, net->count, net->change, err);
 }
 
@@ -60,6 +78,7 @@ static npk_status open_block(npk_net *net, int layer, const npk_block_recipe *re
         [NPK_BLOCK_EXPERTS] = npk_experts_open,
         [NPK_BLOCK_LAYER_INPUT] = npk_layer_input_open,
     };
+    block->kind = recipe->kind;
     block->run = run_plain;
     NPK_TRY(openers[recipe->kind](net, layer, block, err));
     NPK_TRY(npk_net_floats(net, layer, recipe->post_norm, &block->post_norm, err));
@@ -96,7 +115,7 @@ static npk_status open_ends(npk_net *net, npk_error *err)
 
 static npk_status allocate_batch(npk_net *net, npk_error *err)
 {
-    uint32_t batch = NPK_MIN(net->positions, NPK_NET_BATCH);
+    uint32_t batch = net->room.batch;
     net->hidden = npk_net_allocate(net, batch, net->dims->hidden);
     net->normed = npk_net_allocate(net, batch, net->dims->hidden);
     net->change = npk_net_allocate(net, batch, net->dims->hidden);
@@ -116,7 +135,7 @@ static void free_reader(void *reader)
     npk_reader_free(reader);
 }
 
-npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions,
+npk_status npk_net_open(npk_job *job, const npk_model *model, npk_net_room room,
                         npk_arithmetic arithmetic, npk_arena *arena, npk_net **out, npk_error *err)
 {
     NPK_TRY(npk_net_check(model, err));
@@ -132,13 +151,31 @@ npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions
         .reader = {.cpu = job->cpu, .clamp = model->options.clamp},
         .epsilon = (float)model->arch.epsilon,
         .arithmetic = arithmetic,
-        .positions = positions,
+        .room = room,
     };
+    net->room.texts = NPK_MAX(room.texts, 1);
+    net->room.batch = room.batch ? room.batch : NPK_MIN(room.positions, NPK_NET_BATCH);
     NPK_TRY(npk_arena_own(arena, free_reader, &net->reader, err));
     NPK_TRY(npk_projector_open(job, model, arithmetic, arena, &net->projector, err));
     NPK_TRY(open_ends(net, err));
     NPK_TRY(open_layers(net, err));
     return allocate_batch(net, err);
+}
+
+uint64_t npk_net_text_bytes(const npk_model *model, uint32_t positions)
+{
+    const npk_dims *dims = &model->dims;
+    uint64_t floats = dims->vocab;
+    for (int layer = 0; layer < (int)dims->layers; layer++) {
+        npk_layer_kind kind = dims->layer_kinds[layer];
+        if (kind == NPK_LAYER_ATTENTION || kind == NPK_LAYER_SLIDING)
+            floats += 2 * npk_extent_length(NPK_KEYS, dims, layer) * positions;
+        else
+            floats += (uint64_t)dims->value_heads * dims->key_dim * dims->value_dim +
+                      dims->conv_kernel *
+                          (npk_extent_length(NPK_DELTA_CHANNELS, dims, layer) + dims->hidden);
+    }
+    return floats * sizeof(float);
 }
 
 const char *npk_net_weights(const npk_net *net)
@@ -149,12 +186,12 @@ const char *npk_net_weights(const npk_net *net)
 uint32_t npk_net_resume(npk_net *net, size_t known, size_t length)
 {
     bool long_text = (double)length > net->rotaries[0].longest_short;
-    uint32_t fed = net->first + net->count;
+    uint32_t fed = net->only_run.first + net->only_run.count;
     if (long_text != net->long_text || (known < fed && net->dims->conv_kernel))
         known = 0;
     net->long_text = long_text;
-    net->count = 0;
-    return net->first = (uint32_t)NPK_MIN(known, fed);
+    net->only_run = (npk_run){.first = (uint32_t)NPK_MIN(known, fed)};
+    return net->only_run.first;
 }
 
 const float *npk_net_hidden(const npk_net *net)
@@ -168,28 +205,41 @@ static void scale_stream(npk_net *net, float gain)
         net->hidden[i] *= gain;
 }
 
-npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err)
+npk_status npk_net_place(npk_net *net, const npk_run *runs, size_t count, const uint32_t *tokens,
+                         npk_error *err)
 {
-    uint32_t first = net->first + net->count;
-    if (!count || count > NPK_NET_BATCH || count > net->positions - first)
-        return npk_fail(err, NPK_ERR_USAGE, "a batch of %u tokens does not fit at position %u",
-                        count, first);
-    net->first = first;
-    net->count = count;
-    for (uint32_t i = 0; i < count; i++) {
+    npk_rotary *rotaries_end = net->rotaries + NPK_COUNT(net->rotaries);
+    net->runs = runs;
+    net->run_count = count;
+    net->count = 0;
+    for (const npk_run *run = runs; run < runs + count; net->count += run++->count) {
+        if (!run->count || run->count > net->room.batch - net->count ||
+            run->count > net->room.positions - run->first)
+            return npk_fail(err, NPK_ERR_USAGE, "a batch of %u tokens does not fit at position %u",
+                            run->count, run->first);
+        for (npk_rotary *rotary = net->rotaries; rotary < rotaries_end; rotary++)
+            for (uint32_t i = 0; i < run->count; i++)
+                npk_rotary_set(rotary, net->count + i, run->first + i, net->long_text);
+    }
+    for (npk_rotary *rotary = net->rotaries; rotary < rotaries_end; rotary++)
+        npk_net_store(net, rotary->turns, (size_t)net->count * 2 * rotary->pairs);
+    if (!tokens)
+        return NPK_OK;
+    for (uint32_t i = 0; i < net->count; i++) {
         if (tokens[i] >= net->dims->vocab)
             return npk_refuse_token_id(net->model, tokens[i], net->dims->vocab, err);
         NPK_TRY(npk_tensor_floats(net->embedding, &net->reader, tokens[i], 1,
                                   net->hidden + (size_t)i * net->dims->hidden, err));
-        for (size_t kind = 0; kind < NPK_COUNT(net->rotaries); kind++)
-            npk_rotary_set(&net->rotaries[kind], i, first + i, net->long_text);
     }
-    for (npk_rotary *rotary = net->rotaries; rotary < net->rotaries + NPK_COUNT(net->rotaries);
-         rotary++)
-        npk_net_store(net, rotary->turns, (size_t)count * 2 * rotary->pairs);
     if (net->model->family->scales_embedding)
         scale_stream(net, sqrtf((float)net->dims->hidden));
     return net->layer_inputs ? npk_layer_inputs_make(net, tokens, err) : NPK_OK;
+}
+
+npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err)
+{
+    net->only_run = (npk_run){0, net->only_run.first + net->only_run.count, count};
+    return npk_net_place(net, &net->only_run, 1, tokens, err);
 }
 
 /* Of rows as wide as the stream. Without weights they are copied. */
@@ -203,20 +253,30 @@ static void normalise(const npk_net *net, float *to, const float *from, const fl
         net->ops->rms_norm(to + at, from + at, weights, net->epsilon, width);
 }
 
-npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err)
+void npk_block_normalise(npk_net *net, const npk_block *block)
+{
+    normalise(net, net->normed, net->hidden, block->norm, net->count);
+}
+
+void npk_block_add(npk_net *net, const npk_block *block)
 {
     size_t values = (size_t)net->count * net->dims->hidden;
+    if (block->post_norm)
+        normalise(net, net->change, net->change, block->post_norm, net->count);
+    for (size_t i = 0; i < values; i++)
+        net->hidden[i] += net->change[i];
+    if (block->stream_gain)
+        scale_stream(net, *block->stream_gain);
+    npk_net_store(net, net->hidden, values);
+}
+
+npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err)
+{
     for (size_t part = 0; part < net->blocks_per_layer; part++) {
-        const npk_block *block = net->block = &net->blocks[index * net->blocks_per_layer + part];
-        normalise(net, net->normed, net->hidden, block->norm, net->count);
+        const npk_block *block = &net->blocks[index * net->blocks_per_layer + part];
+        npk_block_normalise(net, block);
         NPK_TRY(block->run(net, block, err));
-        if (block->post_norm)
-            normalise(net, net->change, net->change, block->post_norm, net->count);
-        for (size_t i = 0; i < values; i++)
-            net->hidden[i] += net->change[i];
-        if (block->stream_gain)
-            scale_stream(net, *block->stream_gain);
-        npk_net_store(net, net->hidden, values);
+        npk_block_add(net, block);
     }
     return npk_job_advance(net->job, 0, 0, err); /* a chance to cancel */
 }

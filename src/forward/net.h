@@ -6,8 +6,9 @@
 
 #include "model/model.h"
 
-/* The most tokens in a batch, and how many rows of logits callers take at once to stay small. */
-enum { NPK_NET_BATCH = 128, NPK_LOGIT_ROWS = 32 };
+/* The tokens in a usual batch and in the largest, and how many rows of logits callers take at once
+ * to stay small. */
+enum { NPK_NET_BATCH = 128, NPK_LARGEST_BATCH = 512, NPK_LOGIT_ROWS = 64 };
 
 typedef struct npk_net npk_net;
 
@@ -27,9 +28,19 @@ npk_status npk_net_check(const npk_model *model, npk_error *err);
 /* The most positions that the model's config allows. */
 uint32_t npk_net_context(const npk_model *model);
 
-/* Keeps a cache for `positions` tokens. *out lives in `arena`, and borrows `job` and `model`. */
-npk_status npk_net_open(npk_job *job, const npk_model *model, uint32_t positions,
+typedef struct {
+    uint32_t positions; /* that a text's cache holds */
+    uint32_t texts;     /* 0 for one */
+    uint32_t batch;     /* 0 for NPK_NET_BATCH */
+    bool by_layer; /* each text goes through a layer whole, so a cache serves one after the other */
+} npk_net_room;
+
+/* *out lives in `arena`, and borrows `job` and `model`. */
+npk_status npk_net_open(npk_job *job, const npk_model *model, npk_net_room room,
                         npk_arithmetic arithmetic, npk_arena *arena, npk_net **out, npk_error *err);
+
+/* An estimate from above of what one text's caches take. */
+uint64_t npk_net_text_bytes(const npk_model *model, uint32_t positions);
 
 /* What is multiplied: "float", "chunks", "t2", or an image layout. */
 const char *npk_net_weights(const npk_net *net);
@@ -44,6 +55,15 @@ uint32_t npk_net_resume(npk_net *net, size_t known, size_t length);
 npk_status npk_net_feed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err);
 npk_status npk_net_embed(npk_net *net, const uint32_t *tokens, uint32_t count, npk_error *err);
 npk_status npk_net_layer(npk_net *net, uint32_t index, npk_error *err);
+
+/* A batch may hold a run of tokens from each of several texts. */
+typedef struct {
+    uint32_t text, first, count;
+} npk_run;
+
+/* Makes these runs the batch, and borrows them. With `tokens`, it is embedded too. */
+npk_status npk_net_place(npk_net *net, const npk_run *runs, size_t count, const uint32_t *tokens,
+                         npk_error *err);
 
 /* The batch as the last of those calls left it: float [count][hidden]. */
 const float *npk_net_hidden(const npk_net *net);

@@ -43,7 +43,7 @@ npk_status npk_positions_open(npk_net *net, npk_error *err)
         NPK_TRY(npk_rotary_open(&net->rotaries[1], model, &local, net->dims->head_dim, NULL,
                                 net->arena, err));
     for (npk_rotary *rotary = net->rotaries; rotary < net->rotaries + 2; rotary++)
-        if (!(rotary->turns = npk_net_allocate(net, NPK_NET_BATCH, 2 * (uint64_t)rotary->pairs)))
+        if (!(rotary->turns = npk_net_allocate(net, net->room.batch, 2 * (uint64_t)rotary->pairs)))
             return npk_no_memory(err);
     return NPK_OK;
 }

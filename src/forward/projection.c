@@ -10,9 +10,12 @@
 #include "kernel/chunk_matmul.h"
 #include "kernel/hadamard.h"
 #include "kernel/matmul.h"
+#include "kernel/product.h"
 #include "q4nx/container.h"
 
 _Static_assert((int)NPK_NET_BATCH <= (int)NPK_NPU_TOKENS, "a batch is simulated at once");
+
+enum { PANEL_DEPTH = 2048 }; /* columns that are turned into a panel at once */
 
 typedef struct {
     npk_reader reader;
@@ -249,7 +252,8 @@ static npk_status multiply_band(void *context, size_t band, int worker, npk_erro
     decoder *own = &d->projector->decoders[worker];
     uint32_t first = (uint32_t)band * NPK_BAND_ROWS, cols = d->tensor->cols;
     uint32_t rows = NPK_MIN(d->tensor->rows - first, NPK_BAND_ROWS);
-    float *weights = npk_buffer_reserve(&own->band, (size_t)NPK_BAND_ROWS * cols * sizeof *weights);
+    float *weights = npk_buffer_reserve(&own->band, ((size_t)cols + PANEL_DEPTH + d->count) *
+                                                        NPK_BAND_ROWS * sizeof *weights);
     if (!weights)
         return npk_no_memory(err);
     npk_codes codes = npk_tensor_codes(d->tensor);
@@ -262,9 +266,17 @@ static npk_status multiply_band(void *context, size_t band, int worker, npk_erro
         return NPK_OK;
     }
     NPK_TRY(npk_tensor_floats(d->tensor, &own->reader, first, rows, weights, err));
-    npk_ops_for(own->reader.cpu)
-        ->dots((npk_rows){d->y.at + first, d->y.stride}, d->x, (npk_rows){weights, cols}, d->count,
-               rows, cols);
+    float *panel = weights + (size_t)NPK_BAND_ROWS * cols;
+    npk_rows sums = {panel + (size_t)PANEL_DEPTH * NPK_PANEL, NPK_PANEL};
+    memset(sums.at, 0, (size_t)d->count * NPK_PANEL * sizeof(float));
+    for (size_t at = 0; at < cols; at += PANEL_DEPTH) {
+        size_t depth = NPK_MIN(cols - at, PANEL_DEPTH);
+        npk_panel_of_rows(own->reader.cpu, panel, (npk_rows){weights + at, cols}, rows, depth);
+        npk_product_ops_for(own->reader.cpu)
+            ->add_panel(sums, (npk_rows){d->x.at + at, d->x.stride}, panel, d->count, depth);
+    }
+    for (size_t token = 0; token < d->count; token++)
+        memcpy(npk_row(d->y, token) + first, npk_row(sums, token), rows * sizeof(float));
     return NPK_OK;
 }
 

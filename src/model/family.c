@@ -183,3 +183,25 @@ bool npk_name_is_draft(const char *name)
 {
     return npk_starts_with(name, "model.mtp.");
 }
+
+npk_order npk_gguf_order(npk_reorder reorder, npk_extent extent, const npk_dims *dims)
+{
+    uint32_t per_key = dims->key_heads ? dims->value_heads / dims->key_heads : 1;
+    if (reorder == NPK_ROPE_PAIRS && (extent == NPK_QUERIES || extent == NPK_KEYS))
+        return (npk_order){0, 1, 2, dims->head_dim / 2};
+    if (reorder == NPK_GATE_BY_HEAD && extent == NPK_QUERIES_AND_GATES)
+        return (npk_order){0, dims->head_dim, 2, dims->heads};
+    if (reorder != NPK_TILED_VALUES || per_key <= 1)
+        return (npk_order){0};
+    switch (extent) {
+    case NPK_DELTA_CHANNELS: /* queries and keys come first, and stay */
+        return (npk_order){2 * dims->key_heads * dims->key_dim, dims->value_dim, dims->key_heads,
+                           per_key};
+    case NPK_DELTA_VALUES:
+        return (npk_order){0, dims->value_dim, dims->key_heads, per_key};
+    case NPK_DELTA_HEADS:
+        return (npk_order){0, 1, dims->key_heads, per_key};
+    default:
+        return (npk_order){0};
+    }
+}

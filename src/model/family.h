@@ -4,6 +4,7 @@
 #define NPK_MODEL_FAMILY_H
 
 #include "model/dims.h"
+#include "model/tensor.h"
 
 /* Where a tensor occurs. */
 typedef enum {
@@ -79,12 +80,17 @@ typedef struct npk_rule {
     const char *hf; /* in a checkpoint, if it is not `name`; shared as `gguf` is */
 } npk_rule;
 
+/* Whether its rows are those of every routed expert, one after the other. */
+static inline bool npk_rule_is_routed(const npk_rule *rule)
+{
+    return rule->storage == NPK_AS_EXPERTS || rule->storage == NPK_AS_FUSED_EXPERTS;
+}
+
 /* Whether the tensor is one that tokens are multiplied by, and so is stored in chunks. */
 static inline bool npk_rule_is_matrix(const npk_rule *rule)
 {
     return rule->storage == NPK_AS_MATRIX || rule->storage == NPK_AS_HEAD ||
-           rule->storage == NPK_AS_DELTA_OUT || rule->storage == NPK_AS_EXPERTS ||
-           rule->storage == NPK_AS_FUSED_EXPERTS;
+           rule->storage == NPK_AS_DELTA_OUT || npk_rule_is_routed(rule);
 }
 
 typedef enum {
@@ -188,6 +194,9 @@ bool npk_rule_is_shared(const npk_rule *rule, const npk_dims *dims,
                         int layer); /* an earlier layer's serves */
 bool npk_rule_is_required(const npk_rule *rule, const npk_dims *dims, int layer);
 uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer); /* 0: any */
+
+/* One side of a GGUF's tensor, seen in the runtimes' order. */
+npk_order npk_gguf_order(npk_reorder reorder, npk_extent extent, const npk_dims *dims);
 
 typedef struct {
     char text[128];

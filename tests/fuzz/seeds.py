@@ -129,6 +129,10 @@ def had1() -> list[bytes]:
     return [b"HAD1" + struct.pack("<5I12f", 2, 4, 0, 8, 4, *[1, -1, -1] * 4)]
 
 
+def imatrix() -> list[bytes]:
+    return [struct.pack("<2i1s2i4fi1s2i1f", 2, 1, b"w", 3, 4, 1, 2, 0, 4, 1, b"v", 1, 1, 9)]
+
+
 def manifest() -> list[bytes]:
     digest = "0123456789abcdef"
     tensor = {"name": "w", "kind": "q4_1", "shape": [32, 256], "route": "repack", "error": 0.005}
@@ -212,6 +216,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "onnx": onnx,
     "fconst": fconst,
     "had1": had1,
+    "imatrix": imatrix,
     "manifest": manifest,
     "fconst_order": fconst_order,
     "tokenizer": tokenizer,

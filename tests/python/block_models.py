@@ -65,7 +65,9 @@ def write_qwen3(path: Path, spec: Spec, type_of: Callable[[str], Type]) -> Path:
 def write_family(path: Path, geometry: Geometry, type_of: Callable[[str], Type]) -> Path:
     layout = Layout(geometry)
     keys = {key: getattr(value, "value", value) for key, value in layout.metadata().items()}
-    keys[f"{keys['general.architecture']}.context_length"] = 4096
+    arch = keys["general.architecture"]
+    keys[f"{arch}.context_length"] = keys[f"{arch}.rope.scaling.original_context_length"] = 4096
+    keys |= {key.replace("key_", "value_"): keys[key] for key in keys if "key_length" in key}
     return write_blocks(path, keys | byte_tokenizer(geometry.vocab), layout.shapes, type_of)
 
 

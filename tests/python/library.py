@@ -39,7 +39,10 @@ class Options(Sized):
         (c.c_char_p, "target encoding layout like rules quantiser from_layout"),
         (Notice, "notice"),
         (c.c_void_p, "notice_user"),
-        (c.c_char_p, "weight_layout"),
+        (c.c_char_p, "weight_layout imatrix calibration_text"),
+        (c.c_uint64, "memory"),
+        (c.c_uint32, "calibration_tokens"),
+        (c.c_bool, "calibrate"),
     )
 
 

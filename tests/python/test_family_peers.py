@@ -1,4 +1,4 @@
-"""The families that have a recipe of their own, judged by transformers and llama.cpp's converter."""
+"""Families with a recipe of their own, judged by transformers and llama.cpp's converter."""
 
 import json
 import os
@@ -129,7 +129,7 @@ def test_a_folder_and_its_gguf_give_one_container(tmp_path, name):
     tokenizer["model"]["vocab"] |= {t["content"]: t["id"] for t in tokenizer["added_tokens"]}
     (source / "tokenizer.json").write_text(json.dumps(tokenizer))
     tree = os.environ["LLAMA_CPP_SOURCE"]
-    flags = ["--outtype", "f32", "--outfile", converted]
+    flags = ["--outtype", "f32", "--outfile", converted] + ["--no-mtp"] * (name == "qwen35moe")
     subprocess.run([sys.executable, "-c", CONVERT, tree, source, *flags], check=True)
     for path in source, converted:
         run("import", path, "-o", f"{path}-out")

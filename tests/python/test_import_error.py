@@ -49,7 +49,7 @@ def references(vectors, tmp_path_factory):
             continue
         directory = tmp_path_factory.mktemp(case) / "out"
         flags = ["--encoding", ENCODINGS[case]] if case in ENCODINGS else []
-        report("import", source, "-o", directory, *flags)
+        report("import", source, "-o", directory, "--quantiser", "search", *flags)
         ours = records(directory)
         pairs = [(ours[t["name"]], t) for t in expected["tensors"] if t["kind"] != "plain"]
         cases.append((source, directory, pairs))
@@ -97,7 +97,8 @@ def test_every_source_type(tmp_path, name, encoding):
     spec = Spec("qwen3", hidden=256, ffn=512, heads=4, head_dim=64, layers=1, vocab=288)
     source = write_qwen3(tmp_path / "model.gguf", spec, lambda _: Type[name])
     directory = tmp_path / "out"
-    report("import", source, "-o", directory, "--target", "1bit", "--encoding", encoding)
+    flags = ["--target", "1bit", "--encoding", encoding, "--quantiser", "search"]
+    report("import", source, "-o", directory, *flags)
 
     record = records(directory)["model.layers.0.mlp.down_proj.weight"]
     want = source_weights(source)["blk.0.ffn_down.weight"]

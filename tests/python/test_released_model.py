@@ -1,20 +1,16 @@
 """SmolLM2-135M-Instruct, from its safetensors and from a GGUF of them, end to end."""
 
-import json
 from pathlib import Path
 
-import gguf
 import jinja2
 import numpy as np
 import pytest
 from program import report
-from talking_models import MIXED_TEXT, Spec, Type, metadata, package_tokenizer, save
+from smollm2 import convert_to_gguf, download, settings_of
+from talking_models import MIXED_TEXT, package_tokenizer
 
 pytestmark = pytest.mark.download
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json"]
-FILES += ["tokenizer.json", "tokenizer_config.json"]
 LICENCE = Path(__file__).resolve().parents[2] / "LICENSE"
 
 # The perplexity that transformers 5.27 gives, in float32, for the licence's first 3000 characters.
@@ -23,9 +19,7 @@ TRANSFORMERS_PERPLEXITY = 11.3462
 
 @pytest.fixture(scope="module")
 def original():
-    hub = pytest.importorskip("huggingface_hub")
-    paths = [Path(hub.hf_hub_download(REPOSITORY, name)) for name in FILES]
-    return paths[0].parent
+    return download("135M")
 
 
 @pytest.fixture(scope="module")
@@ -33,48 +27,6 @@ def text(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "text.txt"
     path.write_text(LICENCE.read_text()[:3000])
     return path
-
-
-def read_bf16(path):
-    data = np.memmap(path, np.uint8, "r")
-    start = 8 + int(data[:8].view("<u8")[0])
-    header = json.loads(bytes(data[8:start]))
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        halves = data[start:][slice(*entry["data_offsets"])].view("<u2")
-        yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
-
-
-def convert_to_gguf(folder, path):
-    """As llama.cpp's converter writes it, in F16."""
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    vocab = tokenizer["model"]["vocab"]
-    special = {token["id"] for token in tokenizer["added_tokens"]}
-    keys = {
-        "tokenizer.ggml.model": "gpt2",
-        "tokenizer.ggml.pre": "smollm",
-        "tokenizer.ggml.tokens": sorted(vocab, key=vocab.get),
-        "tokenizer.ggml.token_type": [3 if i in special else 1 for i in range(len(vocab))],
-        "tokenizer.ggml.merges": tokenizer["model"]["merges"],
-        "tokenizer.ggml.bos_token_id": 1,
-        "tokenizer.ggml.eos_token_id": 2,
-        "tokenizer.ggml.add_bos_token": False,
-        "tokenizer.chat_template": settings_of(folder)["chat_template"],
-    }
-    spec = Spec("llama", 576, 1536, 9, 3, 64, 30, len(vocab), 8192, tokenizer=keys)
-    spec.keys["rope.freq_base"] = 100000.0
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, spec.layers)
-    matrices, norms = {}, {}
-    for name, values in read_bf16(folder / "model.safetensors"):
-        if "q_proj" in name or "k_proj" in name:
-            halves = values.reshape(-1, 2, spec.head_dim // 2, spec.hidden)
-            values = halves.swapaxes(1, 2).reshape(values.shape)
-        (matrices if values.ndim == 2 else norms)[names.get_name(name, [".weight"])] = values
-    return save(path, spec, metadata(spec), (Type.F16, matrices), (Type.F32, norms))
-
-
-def settings_of(folder):
-    return json.loads((folder / "tokenizer_config.json").read_text())
 
 
 @pytest.fixture(scope="module", params=["safetensors", "gguf"])
@@ -129,11 +81,13 @@ def test_the_recorded_perplexity_is_that_of_transformers(original, text):
     assert float(loss.exp()) == pytest.approx(TRANSFORMERS_PERPLEXITY, rel=1e-4)
 
 
-def test_the_search_diverges_less_than_min_max(tmp_path, original, text):
-    divergence = {}
-    for method in ("search", "minmax"):
-        report("import", original, "-o", tmp_path / method, "--quantiser", method)
-        flags = ["eval", tmp_path / method, "--against", original]
-        divergence[method] = [report(*flags, *more)["kl_mean"] for more in ([], ["--text", text])]
-    print(divergence)
-    assert np.all(np.less(divergence["search"], divergence["minmax"]))
+def test_each_method_diverges_less_than_the_last(tmp_path, original, text):
+    methods = [["--quantiser", name] for name in ("minmax", "search", "quick")]
+    divergence = []
+    for flags in *methods, ["--calibrate", "--calibration-tokens", 4096]:
+        report("import", original, "-o", tmp_path / "out", "--force", *flags)
+        assert report("verify", tmp_path / "out", "--against", original)["ok"]
+        found = report("eval", tmp_path / "out", "--against", original, "--text", text)
+        divergence.append(found["kl_mean"])
+    assert np.all(np.diff(divergence) < 0), divergence
+    assert divergence[2] < 0.4 * divergence[1]

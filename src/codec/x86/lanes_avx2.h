@@ -33,6 +33,11 @@ static inline void lanes_store_bytes(uint8_t *to, lanes value)
     _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(words, words));
 }
 
+static inline lanes lanes_fused(lanes a, lanes b, lanes c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
 static inline lanes lanes_min(lanes a, lanes b)
 {
     return _mm256_min_ps(a, b);

@@ -9,6 +9,7 @@
 #include "base/output.h"
 #include "command/import/config.h"
 #include "command/import/provenance.h"
+#include "command/import/quantiser.h"
 #include "command/install/receipt.h"
 #include "command/stream/stream.h"
 #include "command/verify/verify.h"
@@ -26,7 +27,7 @@ enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
 typedef struct {
     npk_job *job;
     const char *dir;
-    npk_requant method;
+    npk_quantiser quantiser;
     npk_model *model, *like;
 
     npk_plan plan;
@@ -114,7 +115,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
                    npk_notes_count(&im->plan.gaps));
     NPK_TRY(npk_import_config(job, &im->plan, im->like, &im->config, err));
     npk_tokenizer_files_configure(im->tokenizer, im->config);
-    return NPK_OK;
+    return npk_quantiser_prepare(&im->quantiser, &im->plan, err);
 }
 
 static npk_status refuse_if_inside(const importer *im, const npk_model *model, npk_error *err)
@@ -157,7 +158,7 @@ static npk_status write_container(importer *im, npk_error *err)
     NPK_TRY(npk_path_join(&path, im->output.work.text, NPK_CONTAINER_FILE, err));
     NPK_TRY(npk_file_create(path.text, &file, err));
     npk_status status =
-        npk_plan_write(&im->plan, im->job, im->method, file, &im->manifest.clamped, err);
+        npk_quantiser_write(&im->quantiser, im->output.work.text, file, &im->manifest.clamped, err);
     npk_file_close(file);
     if (status == NPK_OK && im->manifest.clamped)
         npk_notice(im->job, "%" PRIu64 " codes of +2 were clamped to +1", im->manifest.clamped);
@@ -180,6 +181,12 @@ static npk_status write_manifest(importer *im, npk_error *err)
         manifest->fold_block = model->fold_block;
         manifest->fold_checksum = npk_fold_checksum(model->fold);
     }
+    npk_json *holder = npk_json_object();
+    NPK_TRY(npk_json_own(&plan->arena, holder, err));
+    npk_quantiser_describe(&im->quantiser, false, holder);
+    manifest->calibration = npk_json_get(holder, "calibration");
+    if (!npk_json_is_whole(holder))
+        return npk_no_memory(err);
     npk_json *records = npk_json_object();
     manifest->file_checksums = records;
     NPK_TRY(npk_json_own(&plan->arena, records, err));
@@ -261,11 +268,7 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     bool dry_run = im->job->options.dry_run;
     if (!im->dir && !dry_run)
         return npk_fail(err, NPK_ERR_USAGE, "an import needs an output directory");
-    const char *quantiser = im->job->options.quantiser;
-    im->method = npk_equal(quantiser, "minmax") ? NPK_REQUANT_MINMAX : NPK_REQUANT_SEARCH;
-    if (quantiser && im->method != NPK_REQUANT_MINMAX && !npk_equal(quantiser, "search"))
-        return npk_fail(err, NPK_ERR_USAGE, "--quantiser is '%s'; expected search or minmax",
-                        quantiser);
+    NPK_TRY(npk_quantiser_parse(&im->quantiser, im->job, err));
     const char *weight_layout = im->job->options.weight_layout;
     if (weight_layout && (!npk_equal(weight_layout, "b8") || im->job->options.layout))
         return npk_fail(err, NPK_ERR_USAGE, "--weight-layout is '%s'; expected b8, and no --stream",
@@ -276,6 +279,7 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     if (!dry_run)
         NPK_TRY(write_directory(im, err));
     npk_plan_report(&im->plan, im->job, im->report);
+    npk_quantiser_describe(&im->quantiser, true, im->report);
     npk_json_put_int(im->report, "clamped", im->manifest.clamped);
     if (!im->report || !npk_json_is_whole(im->report))
         return npk_no_memory(err);
@@ -292,6 +296,7 @@ npk_status npk_import_model(npk_job *job, const char *source, const char *dir, n
     npk_json_free(im.report);
     npk_json_free(im.config);
     npk_notes_free(&im.refusals);
+    npk_quantiser_free(&im.quantiser);
     npk_plan_free(&im.plan);
     npk_model_free(im.like);
     npk_model_free(im.model);

@@ -31,10 +31,6 @@ npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *mo
                          const npk_encoding *encoding, npk_error *err);
 void npk_plan_free(npk_plan *plan);
 
-/* write.c: writes the container. *clamped counts the +2 codes that became +1. */
-npk_status npk_plan_write(npk_plan *plan, npk_job *job, npk_requant method, npk_file *file,
-                          uint64_t *clamped, npk_error *err);
-
 /* plan_report.c: adds "routes" and "dropped", and in a dry run "plan", to a report. */
 void npk_plan_report(const npk_plan *plan, npk_job *job, npk_json *report);
 

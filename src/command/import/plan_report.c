@@ -14,7 +14,7 @@ typedef struct {
 
 static bool same_route(const npk_manifest_tensor *a, const npk_manifest_tensor *b)
 {
-    return a->route == b->route && npk_equal(a->kind, b->kind) &&
+    return a->route == b->route && a->choice == b->choice && npk_equal(a->kind, b->kind) &&
            npk_equal(a->source_type, b->source_type);
 }
 
@@ -24,6 +24,8 @@ static npk_json *route_json(const npk_manifest_tensor *record)
     npk_json_put_string(object, "source_type", record->source_type);
     npk_json_put_string(object, "kind", record->kind);
     npk_json_put_string(object, "route", npk_route_name(record->route));
+    if (record->route == NPK_ROUTE_REQUANT)
+        npk_json_put_string(object, "quantiser", npk_choice_name(record->choice));
     return object;
 }
 

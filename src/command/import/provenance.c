@@ -52,7 +52,8 @@ static npk_json *describe_options(const npk_options *options)
     npk_path like = {""};
     if (options->like)
         npk_path_name(&like, options->like, NULL);
-    npk_json_put_string(object, "quantiser", options->quantiser ? options->quantiser : "search");
+    npk_json_put_string(object, "quantiser", options->quantiser ? options->quantiser : "quick");
+    npk_json_put_bool(object, "calibrate", options->calibrate);
     npk_json_put_bool(object, "pad", options->pad);
     npk_json_put_bool(object, "clamp", options->clamp);
     npk_json_put_bool(object, "round_scale", options->round_scale);

@@ -76,8 +76,15 @@ static npk_status requantise_tiles(npk_band_writer *writer, const npk_slot *slot
     if (slot->rows_twice)
         memcpy(values + count, values, count * sizeof *values);
     npk_band band = npk_slot_tiles(slot);
-    bool stored = npk_band_requantise(writer->reader.cpu, &band, writer->method, values, rows,
-                                      tensor->cols, chunks, loss);
+    bool guided = writer->guide && rows;
+    void *scratch = guided ? npk_buffer_reserve(&writer->spare, npk_guided_bytes(&band)) : NULL;
+    if (guided && !scratch)
+        return npk_no_memory(err);
+    bool stored = guided ? npk_band_quantise_guided(writer->reader.cpu, &band, writer->guide,
+                                                    values, span.first - writer->guide_row, rows,
+                                                    scratch, chunks, loss)
+                         : npk_band_requantise(writer->reader.cpu, &band, writer->method, values,
+                                               rows, tensor->cols, chunks, loss);
     return stored ? NPK_OK : too_large(tensor, span, err);
 }
 

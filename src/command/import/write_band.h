@@ -3,11 +3,14 @@
 #define NPK_COMMAND_IMPORT_WRITE_BAND_H
 
 #include "q4nx/slots.h"
+#include "quantise/guide.h"
 
 /* One thread's scratch. */
 typedef struct {
     npk_reader reader;
     npk_requant method;
+    const npk_guide *guide; /* takes the place of `method`; or NULL */
+    uint32_t guide_row;     /* the row of the tensor at which its matrix starts */
     npk_buffer values, spare, out;
 } npk_band_writer;
 

@@ -263,8 +263,9 @@ static npk_status compare(trial *t, npk_error *err)
     NPK_TRY(choose_window(t, &window, err));
     for (int side = 0; side < SIDES; side++) {
         const npk_model *model = t->models[side];
-        NPK_TRY(npk_net_open(t->job, model, window, side == SOURCE ? NPK_IN_FLOAT : arithmetic,
-                             &t->arena, &t->nets[side], err));
+        NPK_TRY(npk_net_open(t->job, model, (npk_net_room){.positions = window},
+                             side == SOURCE ? NPK_IN_FLOAT : arithmetic, &t->arena, &t->nets[side],
+                             err));
         t->logits[side] =
             npk_arena_alloc(&t->arena, model->dims.vocab, NPK_LOGIT_ROWS * sizeof(float));
     }

@@ -121,7 +121,8 @@ static npk_status decode(npk_speaker *s, npk_error *err)
 static npk_status open_net(npk_speaker *s, size_t wanted, npk_error *err)
 {
     s->positions = (uint32_t)NPK_MIN(wanted, npk_net_context(s->model));
-    NPK_TRY(npk_net_open(s->job, s->model, s->positions, s->arithmetic, &s->arena, &s->net, err));
+    NPK_TRY(npk_net_open(s->job, s->model, (npk_net_room){.positions = s->positions}, s->arithmetic,
+                         &s->arena, &s->net, err));
     s->logits = npk_arena_alloc(&s->arena, s->logits_file ? NPK_LOGIT_ROWS : 2,
                                 s->model->dims.vocab * sizeof(float));
     return s->logits ? NPK_OK : npk_no_memory(err);

@@ -3,8 +3,8 @@
 #define NPK_COMMAND_RUN_SPEAKER_H
 
 #include "base/job.h"
-#include "command/run/sampler.h"
 #include "forward/net.h"
+#include "forward/sampler.h"
 #include "text/passage.h"
 
 /* The caller sets the first group, and zeroes the rest. */

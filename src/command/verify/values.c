@@ -118,6 +118,11 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     bool eight_bits =
         slot->form == NPK_FORM_INT8 || (slot->kind && slot->kind->codes == NPK_CODES_S8);
     double limit = eight_bits && !v->manifest ? LIMIT_8_BITS : LIMIT_4_BITS;
+    /* Calibration moves weights on purpose, to where the import measured them. */
+    const npk_manifest_tensor *any =
+        v->manifest ? npk_index_get(&v->manifest->by_name, slot->entry.name) : NULL;
+    bool moved = any && any->choice == NPK_CHOSEN_BY_CALIBRATION;
+    limit += moved ? any->error : 0;
     if (record && !slot->experts)
         limit = record->error * 1.02 + 1e-6;
 
@@ -146,7 +151,7 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     else if (found->biases_off)
         npk_text_printf(wrong, "its chunks hold %" PRIu64 " biases that are not the source's",
                         found->biases_off);
-    else if (found->excess > 0.05 * found->loss.norm / c->pairing.rows + NEGLIGIBLE)
+    else if (!moved && found->excess > 0.05 * found->loss.norm / c->pairing.rows + NEGLIGIBLE)
         npk_text_printf(wrong, "has a row, %" PRIu32 ", that is far from the source's", *row);
     if (is_another_tensor(v, c))
         npk_text_printf(wrong,

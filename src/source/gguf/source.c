@@ -38,28 +38,6 @@ static const char *split_name(const char *name, int *layer)
     return digits + length + 1;
 }
 
-static npk_order order_of(npk_reorder reorder, npk_extent extent, const npk_dims *dims)
-{
-    uint32_t per_key = dims->key_heads ? dims->value_heads / dims->key_heads : 1;
-    if (reorder == NPK_ROPE_PAIRS && (extent == NPK_QUERIES || extent == NPK_KEYS))
-        return (npk_order){0, 1, 2, dims->head_dim / 2};
-    if (reorder == NPK_GATE_BY_HEAD && extent == NPK_QUERIES_AND_GATES)
-        return (npk_order){0, dims->head_dim, 2, dims->heads};
-    if (reorder != NPK_TILED_VALUES || per_key <= 1)
-        return (npk_order){0};
-    switch (extent) {
-    case NPK_DELTA_CHANNELS: /* queries and keys come first, and stay */
-        return (npk_order){2 * dims->key_heads * dims->key_dim, dims->value_dim, dims->key_heads,
-                           per_key};
-    case NPK_DELTA_VALUES:
-        return (npk_order){0, dims->value_dim, dims->key_heads, per_key};
-    case NPK_DELTA_HEADS:
-        return (npk_order){0, 1, dims->key_heads, per_key};
-    default:
-        return (npk_order){0};
-    }
-}
-
 /* The rules that one GGUF tensor answers to: none, one, or several if it is fused. */
 static npk_rules matching_rules(const npk_rules *all, const npk_dims *dims, const char *suffix,
                                 int layer)
@@ -129,8 +107,8 @@ static npk_status add_views(npk_model *model, const npk_gguf_tensor *source, con
         if (rule[1] && wanted < view->rows)
             view->rows = (uint32_t)wanted;
         npk_reorder reorder = reorder_of(model, *rule);
-        view->row_order = order_of(reorder, (*rule)->rows, dims);
-        view->col_order = order_of(reorder, (*rule)->cols, dims);
+        view->row_order = npk_gguf_order(reorder, (*rule)->rows, dims);
+        view->col_order = npk_gguf_order(reorder, (*rule)->cols, dims);
         view->rule = *rule;
         view->layer = layer;
         view->read_error = npk_gguf_store_rounding(store);

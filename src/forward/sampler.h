@@ -1,6 +1,6 @@
 /* Chooses a token from the logits. */
-#ifndef NPK_COMMAND_RUN_SAMPLER_H
-#define NPK_COMMAND_RUN_SAMPLER_H
+#ifndef NPK_FORWARD_SAMPLER_H
+#define NPK_FORWARD_SAMPLER_H
 
 #include "kernel/ops.h"
 
@@ -12,7 +12,8 @@ typedef struct {
     uint64_t seed;
 } npk_sampling;
 
-/* `draw` numbers the choices of a text. Uses up `logits`; `spare` has room for as many. */
+/* `draw` numbers the choices of a text. Uses up `logits`; top-k and top-p need as much `spare`
+ * room. */
 uint32_t npk_sample_token(const npk_ops *ops, const npk_sampling *sampling, uint64_t draw,
                           float *logits, float *spare, uint32_t vocab);
 

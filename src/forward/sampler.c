@@ -1,4 +1,4 @@
-#include "command/run/sampler.h"
+#include "forward/sampler.h"
 
 #include <math.h>
 #include <stdlib.h>

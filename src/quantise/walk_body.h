@@ -1,0 +1,239 @@
+/* The search of walk.h. Written on lanes, one row of the band to a lane; include codec/lanes.h or a
+ * vector version of it first. */
+#ifndef NPK_QUANTISE_WALK_BODY_H
+#define NPK_QUANTISE_WALK_BODY_H
+
+#include "codec/requant_search.h"
+#include "quantise/walk.h"
+
+enum { ABREAST = 4 }; /* trials that walk together, since each step waits for the last */
+
+/* A group as the trials see it. Values are measured from `origin`, in units of about one step. */
+typedef struct {
+    const npk_walk *walk;
+    const float *within, *importance;
+    float ones[NPK_GROUP];    /* L times a column of ones */
+    float ones_squared;       /* and the sum of D times their squares */
+    lanes targets[NPK_GROUP]; /* L times the values that would leave no error */
+    lanes origin, unit, per_unit;
+    grid factors; /* of q4_k */
+
+    contest state;
+    lanes values[NPK_GROUP]; /* of the best trial's codes */
+} group_search;
+
+/* Sums of D times products of: a column's miss in steps, L times the codes, and `ones`. */
+typedef struct {
+    lanes miss_miss, miss_code, miss_one, code_code, code_one;
+} trial_sums;
+
+static inline bool has_zero(const npk_chunk_kind *kind)
+{
+    return kind->codes == NPK_CODES_U4 || kind->codes == NPK_CODES_U4_KB;
+}
+
+static inline lanes storable(const group_search *s, lanes parameter, lanes factor)
+{
+    if (s->walk->kind->planes == NPK_PLANES_FACTORED)
+        return factor * nearest_code(parameter * inverse_of(factor), (code_range){0, 255});
+    return as_stored(s->walk->kind, parameter);
+}
+
+/* Trial 0 is min-max, which keeps weights that already lie on a grid. The others spread evenly,
+ * however many there are: the strides are those of the R2 sequence. */
+static inline grid trial_grid(const group_search *s, uint32_t trial)
+{
+    const npk_chunk_kind *kind = s->walk->kind;
+    float x = (float)(trial * 0xC13FA9A9u) * 0x1p-32f, y = (float)(trial * 0x91E10DA6u) * 0x1p-32f;
+    if (kind->codes == NPK_CODES_MXFP4)
+        return (grid){s->unit * (trial == 1 ? 2 : trial == 2 ? 0.5f : 1), lanes_of(0)};
+    if (!has_zero(kind)) { /* the extreme weight is tried at this many steps from 0 */
+        float reach = trial < 2 ? (float)trial - 8 : x < 0.6f ? -7.2f - 2.2f * y : 6.5f + 1.7f * y;
+        return (grid){lanes_to_bf16(s->unit * (-8 / reach)), lanes_of(0)};
+    }
+    /* Where it starts and ends, in steps inside the extremes. */
+    float low = trial ? 1.3f * x - 0.3f : 0, high = trial ? 1.3f * y - 0.3f : 0;
+    return (grid){storable(s, s->unit * (1 - (low + high) / 15), s->factors.scale),
+                  storable(s, s->origin + low * s->unit, s->factors.zero)};
+}
+
+static inline lanes nearest_e2m1(lanes steps)
+{
+    lanes magnitude = e2m1_value(e2m1_code(lanes_abs(steps)));
+    return lanes_pick(lanes_less(steps, lanes_of(0)), -magnitude, magnitude);
+}
+
+static inline __attribute__((always_inline)) void
+walk_columns(const group_search *s, const grid trials[ABREAST], bool e2m1,
+             lanes values[NPK_GROUP][ABREAST], trial_sums sums[ABREAST])
+{
+    code_range codes = codes_of(s->walk->kind);
+    lanes per_step[ABREAST], first[ABREAST];
+    trial_sums own[ABREAST] = {0};
+    for (size_t t = 0; t < ABREAST; t++) {
+        per_step[t] = inverse_of(trials[t].scale * s->per_unit);
+        first[t] = (trials[t].zero - s->origin) * s->per_unit;
+    }
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        lanes earlier[ABREAST] = {0}, one = lanes_of(s->ones[j]);
+        for (size_t i = 0; i < j; i++)
+            for (size_t t = 0; t < ABREAST; t++)
+                earlier[t] =
+                    lanes_fused(lanes_of(s->within[j * NPK_GROUP + i]), values[i][t], earlier[t]);
+        for (size_t t = 0; t < ABREAST; t++) {
+            lanes wanted = lanes_fused(s->targets[j] - first[t] * one, per_step[t], -earlier[t]);
+            lanes value = values[j][t] = e2m1 ? nearest_e2m1(wanted) : nearest_code(wanted, codes);
+            lanes miss = wanted - value, code = earlier[t] + value;
+            lanes weighed_miss = miss * s->importance[j], weighed_code = code * s->importance[j];
+            trial_sums *m = &own[t];
+            m->miss_miss = lanes_fused(weighed_miss, miss, m->miss_miss);
+            m->miss_code = lanes_fused(weighed_miss, code, m->miss_code);
+            m->miss_one = lanes_fused(weighed_miss, one, m->miss_one);
+            m->code_code = lanes_fused(weighed_code, code, m->code_code);
+            m->code_one = lanes_fused(weighed_code, one, m->code_one);
+        }
+    }
+    memcpy(sums, own, sizeof own);
+}
+
+/* With its codes fixed, a trial's loss is quadratic in the changes to its scale and zero, which are
+ * counted in steps. The zero is fitted after the scale is rounded, and so makes up for it. */
+static inline grid refit(const group_search *s, grid trial, const trial_sums *m, lanes *loss)
+{
+    const npk_chunk_kind *kind = s->walk->kind;
+    float per_ones = has_zero(kind) ? 1 / s->ones_squared : 0;
+    lanes mean = m->code_one * per_ones, per_step = inverse_of(trial.scale);
+    lanes growth =
+        (m->miss_code - mean * m->miss_one) * inverse_of(m->code_code - mean * m->code_one);
+    grid fitted = trial;
+    if (kind->codes != NPK_CODES_MXFP4)
+        fitted.scale = storable(s, trial.scale * (1.0f + lanes_clamp(growth, -0.15f, 0.15f)),
+                                s->factors.scale);
+    growth = (fitted.scale - trial.scale) * per_step;
+    lanes shift = (m->miss_one - growth * m->code_one) * per_ones;
+    fitted.zero = storable(s, trial.zero + shift * trial.scale, s->factors.zero);
+    shift = (fitted.zero - trial.zero) * per_step;
+
+    lanes step = trial.scale * s->per_unit;
+    *loss = step * step *
+            (m->miss_miss + growth * (growth * m->code_code - 2.0f * m->miss_code) +
+             shift * (shift * s->ones_squared + 2.0f * (growth * m->code_one - m->miss_one)));
+    /* A grid without a step has measured nothing, and is a last resort. */
+    *loss = lanes_pick(lanes_less(lanes_abs(step), lanes_of(0x1p-20f)), lanes_of(FLT_MAX), *loss);
+    return fitted;
+}
+
+static inline void try_grids(group_search *s, uint32_t first_trial)
+{
+    grid trials[ABREAST];
+    lanes values[NPK_GROUP][ABREAST];
+    trial_sums sums[ABREAST];
+    for (uint32_t t = 0; t < ABREAST; t++)
+        trials[t] = trial_grid(s, first_trial + t);
+    if (s->walk->kind->codes == NPK_CODES_MXFP4)
+        walk_columns(s, trials, true, values, sums);
+    else
+        walk_columns(s, trials, false, values, sums);
+    for (size_t t = 0; t < ABREAST; t++) {
+        lanes loss;
+        grid fitted = refit(s, trials[t], &sums[t], &loss);
+        lanes_mask better = lanes_less(loss, s->state.error);
+        for (size_t j = 0; j < NPK_GROUP; j++)
+            s->values[j] = lanes_pick(better, values[j][t], s->values[j]);
+        enter(&s->state, fitted, loss);
+    }
+}
+
+/* FastFlowLM's q4_1 kernel floors each group's sum, which shifts all outputs one way. Every other
+ * group therefore counts down from its largest weight, and the shifts cancel. */
+static inline void measure_range(group_search *s, const lanes *ideal, size_t group)
+{
+    const npk_chunk_kind *kind = s->walk->kind;
+    lanes least, most;
+    find_extremes(ideal, &least, &most);
+    s->origin = lanes_of(0);
+    if (kind->codes == NPK_CODES_MXFP4) {
+        s->unit = lanes_max(lanes_binade(lanes_max(most, -least)) / 8.0f, lanes_of(2 * FLT_MIN));
+    } else if (!has_zero(kind)) {
+        s->unit = lanes_pick(lanes_less(most, -least), least, most) / -8.0f;
+    } else if (kind->planes == NPK_PLANES_BF16 && group % 2) {
+        s->origin = most;
+        s->unit = (least - most) / 15.0f;
+    } else {
+        s->origin = kind->planes == NPK_PLANES_FACTORED ? lanes_min(least, s->origin) : least;
+        s->unit = (most - s->origin) / 15.0f;
+    }
+    s->per_unit = inverse_of(s->unit);
+}
+
+static inline void find_targets(group_search *s, const lanes *weights, size_t row, size_t group)
+{
+    lanes moves[NPK_GROUP], ideal[NPK_GROUP];
+    for (size_t j = 0; j < NPK_GROUP; j++)
+        moves[j] = lanes_load(s->walk->errors + j * NPK_CHUNK_ROWS + row);
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        for (size_t later = j + 1; later < NPK_GROUP; later++)
+            moves[later] -= s->within[later * NPK_GROUP + j] * moves[j];
+        ideal[j] = weights[j] + moves[j];
+    }
+    measure_range(s, ideal, group);
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        lanes target = ideal[j] = (ideal[j] - s->origin) * s->per_unit;
+        for (size_t i = 0; i < j; i++)
+            target += s->within[j * NPK_GROUP + i] * ideal[i];
+        s->targets[j] = target;
+    }
+}
+
+static inline void keep_best(const group_search *s, const lanes *weights, size_t row, size_t g)
+{
+    const npk_walk *walk = s->walk;
+    grid best = s->state.best;
+    squares error = {0}, norm = {0};
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        lanes code = s->values[j], miss = weights[j] - (code * best.scale + best.zero);
+        if (walk->kind->codes == NPK_CODES_MXFP4)
+            code = e2m1_code(lanes_abs(code)) +
+                   lanes_pick(lanes_less(code, lanes_of(0)), lanes_of(8), lanes_of(0));
+        size_t column = g * NPK_GROUP + walk->guide->order[walk->first + j] % NPK_GROUP;
+        lanes_store_bytes(&walk->tile->codes[column][row], code);
+        lanes_store(walk->errors + j * NPK_CHUNK_ROWS + row, miss);
+        error = squares_add(error, miss);
+        norm = squares_add(norm, weights[j]);
+    }
+    lanes_store(&walk->tile->scale.at[g][row], best.scale + 0.0f); /* never -0 */
+    lanes_store(&walk->tile->zero.at[g][row], best.zero + 0.0f);
+    add_row_loss(walk->loss, row, error, norm);
+}
+
+static inline void walk_group(const npk_walk *walk)
+{
+    const npk_guide *guide = walk->guide;
+    const uint32_t *columns = guide->order + walk->first;
+    size_t group = columns[0] / NPK_GROUP;
+    uint32_t trials = walk->kind->codes == NPK_CODES_MXFP4 ? ABREAST : guide->trials;
+    group_search s = {walk, guide->within + walk->first * NPK_GROUP,
+                      .importance = guide->importance + walk->first};
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        s.ones[j] = 1;
+        for (size_t i = 0; i < j; i++)
+            s.ones[j] += s.within[j * NPK_GROUP + i];
+        s.ones_squared += s.importance[j] * s.ones[j] * s.ones[j];
+    }
+    for (size_t row = 0; row < NPK_CHUNK_ROWS; row += LANES) {
+        lanes weights[NPK_GROUP];
+        for (size_t j = 0; j < NPK_GROUP; j++) {
+            weights[j] = lanes_load(walk->weights + (size_t)columns[j] * NPK_CHUNK_ROWS + row);
+            s.values[j] = lanes_of(0);
+        }
+        s.factors = (grid){lanes_load(walk->tile->scale_factor + row),
+                           lanes_load(walk->tile->zero_factor + row)};
+        find_targets(&s, weights, row, group);
+        s.state = (contest){trial_grid(&s, 0), lanes_of(FLT_MAX)};
+        for (uint32_t trial = 0; trial < trials; trial += ABREAST)
+            try_grids(&s, trial);
+        keep_best(&s, weights, row, group % (walk->kind->cols / NPK_GROUP));
+    }
+}
+
+#endif
