@@ -5,7 +5,7 @@ project(npu-pack VERSION 0.1.0 LANGUAGES C
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
+pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libcurl libcrypto)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
 pkg_check_modules(CMOCKA QUIET cmocka)
 

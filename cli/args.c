@@ -111,6 +111,10 @@ npk_status cli_parse(cli *c, int argc, char **argv)
             return usage_error(c, "%s needs a value: %.*s", word, cli_value_length(flag),
                                flag->value);
         record(c, flag, !flag->value ? "" : value ? value : argv[++i]);
+        if (npk_equal(flag->name, "lora") && c->adapter_count == CLI_MAX_ADAPTERS)
+            return usage_error(c, "--lora is given over %d times", CLI_MAX_ADAPTERS);
+        if (npk_equal(flag->name, "lora"))
+            c->adapters[c->adapter_count++] = cli_value(c, "lora");
     }
     if (c->operand_count < command->min_operands && !cli_has(c, "help"))
         return usage_error(c, "too few arguments; usage: npu-pack %s %s", command->name,

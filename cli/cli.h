@@ -6,7 +6,7 @@
 #include "base/job.h"
 #include "npupack/npupack.h"
 
-enum { CLI_MAX_FLAGS = 32, CLI_MAX_OPERANDS = 2 };
+enum { CLI_MAX_FLAGS = 32, CLI_MAX_OPERANDS = 2, CLI_MAX_ADAPTERS = 16 };
 
 typedef struct {
     const char *name; /* after "--"; NULL ends a list */
@@ -37,7 +37,8 @@ struct cli {
         const cli_flag *flag;
         const char *value;
     } given[CLI_MAX_FLAGS];
-    int operand_count, given_count;
+    const char *adapters[CLI_MAX_ADAPTERS]; /* every --lora */
+    int operand_count, given_count, adapter_count;
 
     bool json, quiet;
     bool reported;       /* stdout has the result, so a failed check needs no error object */
@@ -54,6 +55,8 @@ struct cli {
 #define CLI_FLAG_ENCODING {"encoding", 0, "NAME", "one of the family's encodings, as info lists them"}
 #define CLI_FLAG_RULES    {"rules", 0, "FILE", "extra rows for marked Ryzen AI packs"}
 #define CLI_FLAG_Q2_0     {"q2_0-group", 0, "64|128", "the block size of GGUF type 42, if both fit"}
+#define CLI_FLAG_LORA     {"lora", 0, "ADAPTER", "merge a LoRA adapter into the source; may be repeated"}
+#define CLI_FLAG_FLM      {"flm", 0, "DIR", "the folder with FastFlowLM's own model_list.json"}
 #define CLI_FLAG_PAD      {"pad", 0, NULL, "pad ternary matrices that are not whole tiles"}
 #define CLI_FLAG_CLAMP    {"clamp", 0, NULL, "turn +2 codes into +1, and count them"}
 #define CLI_FLAG_ROUND_SCALE {"round-scale", 0, NULL, "round an I2_S scale that fp16 cannot hold"}

@@ -9,8 +9,10 @@
     X(import)                                                                                      \
     X(stream)                                                                                      \
     X(verify)                                                                                      \
+    X(diff)                                                                                        \
     X(export)                                                                                      \
     X(install)                                                                                     \
+    X(list)                                                                                        \
     X(chat)                                                                                        \
     X(run)                                                                                         \
     X(eval)                                                                                        \

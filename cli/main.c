@@ -53,6 +53,9 @@ static npk_status start_job(cli *c)
         .quantiser = cli_value(c, "quantiser"),
         .from_layout = cli_value(c, "from-layout"),
         .weight_layout = cli_value(c, "weight-layout"),
+        .adapters = c->adapters,
+        .adapter_count = (size_t)c->adapter_count,
+        .flm_dir = cli_value(c, "flm"),
         .notice = cli_keep_notice,
         .notice_user = c,
     };

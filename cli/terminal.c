@@ -41,7 +41,7 @@ bool cli_progress(void *user, const char *stage, uint64_t done, uint64_t total)
         meter.stage = stage;
         meter.started = meter.last_drawn = now;
     }
-    if (now - meter.last_drawn >= REDRAW_SECONDS && done) {
+    if (now - meter.last_drawn >= REDRAW_SECONDS && done && total) {
         double rate = (double)done / (now - meter.started);
         long left = (long)((double)(total - done) / rate + 0.5);
         fprintf(stderr, "\r\033[K%s %3.0f%%  ", stage, 100.0 * (double)done / (double)total);

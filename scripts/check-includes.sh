@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 find include src cli -name '*.[ch]' -exec awk \
-    -v order='npupack base codec kernel quantise format template model text target q4nx source forward command api' \
+    -v order='npupack base codec kernel quantise format hub template model text target q4nx source forward command api' \
     -v command_pairs=' stream>verify export>verify import>verify install>verify import>stream import>install ' '
     function complain(message) {
         printf "%s:%d: %s\n", FILENAME, FNR, message

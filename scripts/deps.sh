@@ -18,6 +18,8 @@ build   library:json-c                          libjson-c-dev   json-c-devel    
 build   library:libpcre2-8                      libpcre2-dev    pcre2-devel        pcre2
 build   library:libutf8proc                     libutf8proc-dev utf8proc-devel     libutf8proc
 build   library:libxxhash                       libxxhash-dev   xxhash-devel       xxhash
+build   library:libcurl                         libcurl4-openssl-dev libcurl-devel curl
+build   library:libcrypto                       libssl-dev      openssl-devel      openssl
 test    library:cmocka                          libcmocka-dev   libcmocka-devel    cmocka
 test    header:simde/simde-common.h             libsimde-dev    simde-devel        simde
 test    python:ensurepip                        python3-venv    python3            python

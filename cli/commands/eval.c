@@ -94,6 +94,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_AS,
     CLI_FLAG_TARGET,
     CLI_FLAG_ENCODING,
+    CLI_FLAG_LORA,
     CLI_FLAG_RULES,
     CLI_FLAG_Q2_0,
     CLI_FLAG_CLAMP,

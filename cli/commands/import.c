@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "commands.h"
+#include "install.h"
 #include "print.h"
 #include "stream.h"
 
@@ -72,7 +73,8 @@ static bool has_lossy_route(const npk_json *report, const char *source_types)
 static void print_cost(const npk_json *report)
 {
     const npk_json *calibration = npk_json_get(report, "calibration");
-    if (has_lossy_route(report, "Q2* Q3* Q4* IQ4* MXFP4 q4* mxfp4"))
+    if (has_lossy_route(
+            report, "Q2* Q3* Q4* IQ4* MXFP4* q4* mxfp4 NF4* FP4* *-int2 *-int3 *-int4 *-int4+LoRA"))
         cli_field("Source", "has 4 bits or less, and is quantised a second time; one of 8 or 16 "
                             "bits would answer better");
     if (npk_json_get_int(calibration, "rare_experts", 0))
@@ -92,11 +94,17 @@ static void print_next_steps(const npk_json *report, bool for_flm)
         npk_equal(text_of(report, "encoding"), "t2") && !npk_json_get(report, "stream");
     if (needs_images)
         cli_step("Next", "npu-pack stream %s", dir.text);
+    npk_text against = {0};
+    const npk_json *adapters = npk_json_get(report, "adapters");
+    npk_text_printf(&against, "%s", npk_shell_word(text_of(report, "source")).text);
+    for (size_t i = 0; i < npk_json_length(adapters); i++)
+        npk_text_printf(&against, " --lora %s",
+                        npk_shell_word(npk_json_as_string(npk_json_at(adapters, i), "")).text);
     cli_step(needs_images ? "" : "Next", "npu-pack verify %s --against %s", dir.text,
-             npk_shell_word(text_of(report, "source")).text);
+             npk_text_get(&against));
     if (has_lossy_route(report, "*"))
-        cli_step("", "npu-pack eval %s --against %s", dir.text,
-                 npk_shell_word(text_of(report, "source")).text);
+        cli_step("", "npu-pack eval %s --against %s", dir.text, npk_text_get(&against));
+    npk_text_free(&against);
     if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
         cli_step("", "npu-pack install %s --as NAME:SIZE", dir.text);
 }
@@ -106,8 +114,6 @@ static void render(const npk_json *report)
     bool ran = !npk_json_get_bool(report, "dry_run", false);
     bool for_flm = npk_equal(text_of(report, "target"), "flm");
     const npk_json *gaps = npk_json_get(report, "incomplete");
-    if (!ran)
-        print_plan(npk_json_get(report, "plan"));
     print_routes(npk_json_get(report, "routes"), ran);
     printf("\n");
     cli_field(ran ? "Wrote" : "Would write", "%s: %" PRId64 " tensors, %s",
@@ -125,8 +131,16 @@ static void render(const npk_json *report)
     if (npk_json_get(report, "stream"))
         cli_render_stream(npk_json_get(report, "stream"));
     print_cost(report);
-    if (ran)
+    if (npk_json_get(report, "install"))
+        cli_render_installed(npk_json_get(report, "install"));
+    else if (ran)
         print_next_steps(report, for_flm);
+}
+
+static void render_each_tensor(const npk_json *report)
+{
+    print_plan(npk_json_get(report, "plan"));
+    render(report);
 }
 
 static void print_at_once(void *c, const char *message)
@@ -138,7 +152,11 @@ static void print_at_once(void *c, const char *message)
 static npk_status run(cli *c)
 {
     const char *dir = cli_value(c, "output");
-    if (!c->options.dry_run)
+    c->options.install = cli_value(c, "install");
+    c->options.install_base = cli_value(c, "base");
+    if (c->options.install_base && !c->options.install)
+        return npk_fail(c->err, NPK_ERR_USAGE, "--base needs --install");
+    if (!c->options.dry_run && !c->options.install)
         NPK_TRY(cli_require(c, "output", &dir));
     int64_t tokens = 0;
     NPK_TRY(cli_integer(c, "calibration-tokens", 1, INT32_MAX, &tokens));
@@ -151,11 +169,16 @@ static npk_status run(cli *c)
         c->options.notice = print_at_once;
     char *report;
     npk_status status = npk_import(c->operands[0], dir, &c->options, &report, c->err);
-    return cli_report(c, status, report, render);
+    return cli_report(c, status, report,
+                      c->options.dry_run && cli_has(c, "tensors") ? render_each_tensor : render);
 }
 
 static const cli_flag flags[] = {
     {"output", 'o', "DIR", "the model directory to write"},
+    CLI_FLAG_LORA,
+    {"install", 0, "TAG", "register it with FastFlowLM too; -o may then be left out"},
+    {"base", 0, "TAG", "for --install: the model that it was tuned from"},
+    CLI_FLAG_FLM,
     {"target", 0, "flm|1bit",
      "FastFlowLM or the 1bit engine (default: flm, but 1bit for ternary "
      "models and Ryzen AI packs)"},
@@ -163,7 +186,8 @@ static const cli_flag flags[] = {
     {"like", 0, "DIR", "take kernel keys, encoding and kernel links from an installed model"},
     {"stream", 0, "LAYOUT=" CLI_LAYOUTS, "add a ternary model's images: t2s2, t2s1 or pb16i"},
     {"weight-layout", 0, "b8", "have the 1bit engine use its b8 kernels; no weight changes"},
-    {"dry-run", 'n', NULL, "print the plan and write nothing"},
+    {"dry-run", 'n', NULL, "print a summary of the plan, and write nothing"},
+    {"tensors", 0, NULL, "in a dry run, list every tensor"},
     CLI_FLAG_PAD,
     CLI_FLAG_CLAMP,
     CLI_FLAG_ROUND_SCALE,
@@ -185,11 +209,12 @@ const cli_command cli_import_command = {
     .name = "import",
     .usage = "SOURCE -o DIR",
     .summary = "Write a complete model directory",
-    .details =
-        "SOURCE is a GGUF, a Hugging Face folder, a Ryzen AI pack or a Q4NX directory. Codes "
-        "are kept wherever the target can hold them. What has to be requantised is listed "
-        "with its relative RMS error.",
+    .details = "SOURCE is a GGUF, a Hugging Face folder, a Ryzen AI pack, a Q4NX directory, or a "
+               "name such as hf://ORG/NAME or ollama://NAME. Codes "
+               "are kept wherever the target can hold them. What has to be requantised is listed "
+               "with its relative RMS error.",
     .examples = "npu-pack import Qwen3-4B-Q4_K_M.gguf -o qwen3\n"
+                "npu-pack import hf://Qwen/Qwen3-4B --lora ./my-adapter --install my-tune\n"
                 "npu-pack import my-finetune/ --dry-run\n"
                 "npu-pack import my-finetune/ -o best --calibrate --text train.jsonl\n"
                 "npu-pack import Ternary-Bonsai-2-27B-PTQ1_0.gguf -o bonsai --stream t2s2",

@@ -1,8 +1,9 @@
+#include "install.h"
 #include "base/text.h"
 #include "commands.h"
 #include "print.h"
 
-static void render_installed(const npk_json *report)
+void cli_render_installed(const npk_json *report)
 {
     cli_field("Installed", "%s", npk_json_get_string(report, "tag", ""));
     cli_field("Base", "%s, with its kernels and flm_version %s",
@@ -45,7 +46,7 @@ static npk_status run(cli *c)
         return npk_fail(c->err, NPK_ERR_USAGE, "install needs DIR --as TAG, or --remove TAG");
     NPK_TRY(cli_require(c, "as", &request.tag));
     npk_status status = npk_install(&request, &c->options, &report, c->err);
-    return cli_report(c, status, report, render_installed);
+    return cli_report(c, status, report, cli_render_installed);
 }
 
 const cli_command cli_install_command = {
@@ -64,7 +65,7 @@ const cli_command cli_install_command = {
             {"as", 0, "TAG", "NAME:SIZE, or NAME to take the base's size"},
             {"base", 0, "TAG", "the model it was tuned from; default: found by shape"},
             {"remove", 0, "TAG", "undo an install"},
-            {"flm", 0, "DIR", "the folder with FastFlowLM's own model_list.json"},
+            CLI_FLAG_FLM,
             {0},
         },
     .max_operands = 1,

@@ -66,6 +66,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_AS,
     CLI_FLAG_TARGET,
     CLI_FLAG_ENCODING,
+    CLI_FLAG_LORA,
     CLI_FLAG_RULES,
     {0},
 };

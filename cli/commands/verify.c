@@ -89,6 +89,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_CLAMP,
     CLI_FLAG_ROUND_SCALE,
     CLI_FLAG_Q2_0,
+    CLI_FLAG_LORA,
     CLI_FLAG_RULES,
     {0},
 };

@@ -78,12 +78,19 @@ typedef struct {
     uint64_t memory;       /* bytes that calibrating may take; 0 for 6 GB */
     uint32_t calibration_tokens; /* the most to use; 0 for 32,768 */
     bool calibrate;              /* npk_import: choose codes by the full recipe */
+
+    /* LoRA adapters, merged in this order into the source, or the model that is run. */
+    const char *const *adapters;
+    size_t adapter_count;
+
+    const char *install, *install_base; /* npk_import: a tag and base, as in npk_install_request */
+    const char *flm_dir;                /* as there, for that and wherever tags are looked up */
 } npk_options;
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
                           false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
-                          NULL, NULL, 0, 0, false}
+                          NULL, NULL, 0, 0, false, NULL, 0, NULL, NULL, NULL}
 /* clang-format on */
 
 /* NPK_OPTIONS_INIT for callers without macros. `size` is that of their npk_options. */

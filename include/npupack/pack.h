@@ -2,7 +2,10 @@
  *
  * Each call does what the program's command of that name does. If `report` is not NULL, it gets
  * the text that the command prints under --json, to be released with npk_report_free; after a
- * failure other than NPK_ERR_CHECK it gets NULL. Calls share no state, and may run side by side. */
+ * failure other than NPK_ERR_CHECK it gets NULL. Calls share no state, and may run side by side.
+ *
+ * A model that is read may be named as on the command line: "hf://ORG/NAME", "ollama://NAME" or an
+ * installed tag. Only a name on the hub causes a request. */
 #ifndef NPUPACK_PACK_H
 #define NPUPACK_PACK_H
 
@@ -18,7 +21,7 @@ NPK_API npk_status npk_describe(const char *path, const npk_options *options, ch
                                 npk_error *err);
 
 /* Writes the model directory `dir`, whole or not at all. With options->layout it gets images too.
- * `dir` may be NULL under options->dry_run. */
+ * `dir` may be NULL under options->dry_run or options->install. */
 NPK_API npk_status npk_import(const char *source, const char *dir, const npk_options *options,
                               char **report, npk_error *err);
 
@@ -31,6 +34,14 @@ NPK_API npk_status npk_stream(const char *dir, const char *from, const npk_optio
  * that the report lists problems. */
 NPK_API npk_status npk_verify(const char *path, const char *against, const npk_options *options,
                               char **report, npk_error *err);
+
+/* How two models in any formats differ. NPK_ERR_CHECK means that they do. */
+NPK_API npk_status npk_diff(const char *first, const char *second, const npk_options *options,
+                            char **report, npk_error *err);
+
+/* The command `list`: what npk_install has installed, and with `bases` what kernels exist for. */
+NPK_API npk_status npk_list_installed(bool bases, const npk_options *options, char **report,
+                                      npk_error *err);
 
 /* Zero it, and set `size`. */
 typedef struct {

@@ -13,7 +13,8 @@ npk_status npk_model_open(const char *path, const npk_options *options, npk_mode
     if (status == NPK_OK && (!path || !model))
         status = npk_fail(err, NPK_ERR_USAGE, "the path or the place for the model is NULL");
     if (status == NPK_OK)
-        status = npk_source_open(&job, path, npk_open_options_of(&job), &opened, err);
+        status = npk_source_open(&job, path, npk_with_adapters(npk_open_options_of(&job), &job),
+                                 &opened, err);
     if (status == NPK_OK && !job.options.allow_incomplete)
         status = npk_notes_refuse(&opened->refusals, path, err);
     if (status == NPK_OK)

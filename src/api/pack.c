@@ -31,7 +31,8 @@ npk_status npk_import(const char *source, const char *dir, const npk_options *op
     npk_json *tree = NULL;
     npk_status status = begin(&job, options, source, err);
     if (status == NPK_OK)
-        status = npk_import_model(&job, source, dir, &tree, err);
+        status = (job.options.install ? npk_import_and_install : npk_import_model)(&job, source,
+                                                                                   dir, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 
@@ -57,6 +58,27 @@ npk_status npk_verify(const char *path, const char *against, const npk_options *
     if (status == NPK_OK)
         status = npk_verify_path(&job, path, against, &tree, err);
 
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_diff(const char *first, const char *second, const npk_options *options,
+                    char **report, npk_error *err)
+{
+    npk_job job;
+    npk_json *tree = NULL;
+    npk_status status = begin(&job, options, second ? first : NULL, err);
+    if (status == NPK_OK)
+        status = npk_diff_models(&job, first, second, &tree, err);
+    return npk_job_finish(&job, status, tree, report, err);
+}
+
+npk_status npk_list_installed(bool bases, const npk_options *options, char **report, npk_error *err)
+{
+    npk_job job;
+    npk_json *tree = NULL;
+    npk_status status = npk_job_init(&job, options, err);
+    if (status == NPK_OK)
+        status = npk_list_models(&job, bases, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 

@@ -44,6 +44,9 @@ npk_status npk_job_init(npk_job *job, const npk_options *options, npk_error *err
     int group = job->options.q2_0_group;
     if (group && group != 64 && group != 128)
         return npk_fail(err, NPK_ERR_USAGE, "the Q2_0 group is %d; expected 64 or 128", group);
+    for (size_t i = 0; i < job->options.adapter_count; i++)
+        if (!job->options.adapters || !job->options.adapters[i])
+            return npk_fail(err, NPK_ERR_USAGE, "adapter %zu is NULL", i);
     if (!threads)
         job->options.threads = NPK_MIN(npk_os_core_count(), NPK_MAX_THREADS);
     return npk_cpu_choose(&job->cpu, err);
@@ -60,6 +63,7 @@ void npk_job_free(npk_job *job)
 {
     npk_pool_free(&job->pool);
     npk_notes_free(&job->notices);
+    npk_arena_free(&job->arena);
 }
 
 void npk_job_deliver_notices(npk_job *job)

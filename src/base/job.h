@@ -9,12 +9,19 @@
 #include "base/notes.h"
 #include "base/parallel.h"
 
+/* How much of a model on the hub a call needs. Whatever it leaves out reads as zeros. */
+typedef enum { NPK_NEEDS_ALL, NPK_NEEDS_ALL_BUT_WEIGHTS, NPK_NEEDS_HEADERS } npk_need;
+
 typedef struct {
     npk_options options; /* complete, with `threads` at least 1 */
     npk_cpu cpu;
     npk_pool pool;
     npk_notes notices; /* for the user; added on the calling thread only */
     size_t delivered;  /* how many of those the caller has had */
+
+    npk_need need;
+    npk_arena arena;   /* holds what lasts as long as the call */
+    npk_index located; /* the path for each model's name that has been looked up */
 
     const char *stage;
     uint64_t total;

@@ -464,3 +464,19 @@ npk_status npk_json_save(const char *path, const npk_json *tree, npk_error *err)
     npk_text_free(&text);
     return status;
 }
+
+bool npk_json_is_set(const npk_json *value)
+{
+    npk_json_type type = npk_json_type_of(value);
+    if (type == NPK_JSON_ARRAY || type == NPK_JSON_OBJECT)
+        return npk_json_length(value) || npk_json_next(value, &(npk_json_member){0});
+    return value && npk_json_as_bool(value, true) && npk_json_as_real(value, 1) != 0;
+}
+
+npk_json *npk_json_strings(const npk_list *strings)
+{
+    npk_json *array = npk_json_array();
+    for (size_t i = 0; i < strings->count; i++)
+        npk_json_push(array, npk_json_string(strings->items[i]));
+    return array;
+}

@@ -6,6 +6,7 @@
 #ifndef NPK_BASE_JSON_H
 #define NPK_BASE_JSON_H
 
+#include "base/collections.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -46,6 +47,8 @@ bool npk_json_has(const npk_json *object, const char *key); /* even if it is nul
 size_t npk_json_length(const npk_json *array);              /* 0 for anything else */
 npk_json *npk_json_at(const npk_json *array, size_t i);
 
+bool npk_json_is_set(const npk_json *value); /* neither absent, false, 0 nor empty */
+
 /* Each returns `fallback` for a value of another type. A whole real counts as an integer. */
 const char *npk_json_as_string(const npk_json *value, const char *fallback);
 int64_t npk_json_as_int(const npk_json *value, int64_t fallback);
@@ -74,6 +77,7 @@ npk_json *npk_json_object(void);
 npk_json *npk_json_array(void);
 npk_json *npk_json_string(const char *text);
 npk_json *npk_json_stringf(const char *format, ...) NPK_PRINTF(1, 2);
+npk_json *npk_json_strings(const npk_list *strings); /* an array */
 npk_json *npk_json_int(int64_t value);
 npk_json *npk_json_counts(const uint64_t *values, size_t count); /* an array, such as a shape */
 npk_json *npk_json_real(double value, int digits);               /* significant digits */

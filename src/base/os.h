@@ -16,6 +16,7 @@ typedef struct npk_file npk_file;
 /* Opens a regular file to read, or creates a new one to write. On failure *file is NULL. */
 npk_status npk_file_open(const char *path, npk_file **file, npk_error *err);
 npk_status npk_file_create(const char *path, npk_file **file, npk_error *err);
+npk_status npk_file_resume(const char *path, npk_file **file, npk_error *err); /* made if missing */
 void npk_file_close(npk_file *file); /* NULL is allowed; unmaps and unlocks */
 
 const char *npk_file_path(const npk_file *file);
@@ -72,6 +73,7 @@ npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, n
 uint64_t npk_os_free_bytes(const char *dir); /* UINT64_MAX if unknown */
 const char *npk_os_env(const char *name);    /* NULL if unset or empty */
 uint64_t npk_os_unique_number(void);         /* on any machine, for all practical purposes */
+void npk_os_sleep(double seconds);           /* a signal may end it early */
 double npk_os_seconds(void);                 /* monotonic */
 
 /* `size` is a multiple of `alignment`. NULL if memory runs out. */

@@ -77,6 +77,12 @@ npk_status npk_file_create(const char *path, npk_file **file, npk_error *err)
     return open_file(path, O_RDWR | O_CREAT | O_EXCL, &info, file, err);
 }
 
+npk_status npk_file_resume(const char *path, npk_file **file, npk_error *err)
+{
+    struct stat info;
+    return open_file(path, O_RDWR | O_CREAT | O_NOFOLLOW, &info, file, err);
+}
+
 void npk_file_close(npk_file *file)
 {
     if (!file)
@@ -340,6 +346,12 @@ const char *npk_os_env(const char *name)
 {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
+}
+
+void npk_os_sleep(double seconds)
+{
+    time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
 double npk_os_seconds(void)

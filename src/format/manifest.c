@@ -195,6 +195,8 @@ static npk_status read_head(npk_manifest *manifest, fields *f, const char *origi
     manifest->ffn = (uint32_t)get_count(f, "intermediate_size", 1, UINT32_MAX);
     manifest->header_checksum = get_checksum(f, "header_checksum");
     manifest->clamped = get_count(f, "clamped", 0, INT64_MAX);
+    if (npk_json_get(head, "adapters"))
+        get_strings(f, "adapters", &manifest->adapters);
     get_strings(f, "files", &manifest->files);
     get_strings(f, "incomplete", &manifest->incomplete);
     f->object = npk_json_get(head, "fold");
@@ -243,14 +245,6 @@ npk_status npk_manifest_load(npk_arena *arena, const char *dir, npk_manifest **m
     return status;
 }
 
-static void put_strings(npk_json *object, const char *key, const npk_list *strings)
-{
-    npk_json *array = npk_json_array();
-    for (size_t i = 0; i < strings->count; i++)
-        npk_json_push(array, npk_json_string(strings->items[i]));
-    npk_json_put(object, key, array);
-}
-
 static npk_json *head_json(const npk_manifest *manifest)
 {
     npk_json *head = npk_json_object();
@@ -262,6 +256,7 @@ static npk_json *head_json(const npk_manifest *manifest)
     npk_json_put_optional(head, "source_repository", manifest->source_repository);
     npk_json_put_optional(head, "source_revision", manifest->source_revision);
     npk_json_put_string(head, "source_format", manifest->source_format);
+    npk_json_put(head, "adapters", npk_json_strings(&manifest->adapters));
     npk_json_put_string(head, "family", manifest->family);
     npk_json_put_string(head, "target", manifest->target);
     npk_json_put_string(head, "encoding", manifest->encoding);
@@ -275,9 +270,9 @@ static npk_json *head_json(const npk_manifest *manifest)
     }
     npk_json_put_checksum(head, "header_checksum", manifest->header_checksum);
     npk_json_put_int(head, "clamped", manifest->clamped);
-    put_strings(head, "files", &manifest->files);
+    npk_json_put(head, "files", npk_json_strings(&manifest->files));
     npk_json_put_shared(head, "file_checksums", manifest->file_checksums);
-    put_strings(head, "incomplete", &manifest->incomplete);
+    npk_json_put(head, "incomplete", npk_json_strings(&manifest->incomplete));
     return head;
 }
 

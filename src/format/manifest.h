@@ -51,6 +51,7 @@ typedef struct {
     uint64_t clamped;                        /* +2 codes written as +1 */
     npk_list files;                          /* the names that import wrote */
     const npk_json *file_checksums;          /* by path; NULL in version 1 */
+    npk_list adapters;                       /* the names of those that were merged in */
     npk_list incomplete;                     /* a sentence for each gap */
     npk_list tensors;                        /* of npk_manifest_tensor */
     npk_index by_name;                       /* filled by parsing */

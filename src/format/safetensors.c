@@ -225,6 +225,10 @@ npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, cons
     npk_file *file;
     NPK_TRY(npk_file_open_in(arena, path, &file, err));
     NPK_TRY(npk_list_push(&set->files, arena, file, err));
+    if (npk_ends_with(path, ".bin")) {
+        NPK_TRY(npk_refuse_failed_download(path, "a PyTorch checkpoint", err));
+        return npk_torch_add_tensors(set, arena, file, err);
+    }
     parser p = {.set = set, .arena = arena, .file = file, .path = path, .err = err};
     uint64_t length;
     NPK_TRY(read_length(&p, &length));

@@ -19,6 +19,7 @@ typedef struct {
     const npk_file *file;
     uint64_t offset; /* from the start of `file` */
     uint64_t size;
+    uint64_t row_stride, col_stride; /* in items, if it is a view into its bytes; or both 0 */
 } npk_safetensors_entry;
 
 typedef struct npk_safetensors {
@@ -37,7 +38,8 @@ npk_status npk_safetensors_open(npk_arena *arena, const char *path, npk_safetens
                                 npk_error *err);
 
 /* A Hugging Face folder: the shards that model.safetensors.index.json lists, or else
- * model.safetensors, or else its only .safetensors file. Every missing shard is named. */
+ * model.safetensors, or else its only .safetensors file, or else pytorch_model.bin or its shards.
+ * Every missing shard is named. */
 npk_status npk_safetensors_open_folder(npk_arena *arena, const char *dir, npk_safetensors **set,
                                        npk_error *err);
 
@@ -46,6 +48,11 @@ npk_status npk_safetensors_open_folder(npk_arena *arena, const char *dir, npk_sa
 npk_safetensors *npk_safetensors_new(npk_arena *arena, const char *path);
 npk_status npk_safetensors_add_file(npk_safetensors *set, npk_arena *arena, const char *path,
                                     npk_error *err);
+
+/* torch.c: a file whose name ends in .bin is PyTorch's, and gives the same entries. Its tensors may
+ * overlap. */
+npk_status npk_torch_add_tensors(npk_safetensors *set, npk_arena *arena, const npk_file *file,
+                                 npk_error *err);
 
 /* Whether a file that starts with these bytes has this framing, sound or not. */
 enum { NPK_SAFETENSORS_HEAD_BYTES = 9 };

@@ -10,6 +10,7 @@
 
 #define INDEX_NAME  "model.safetensors.index.json"
 #define SINGLE_NAME "model.safetensors"
+#define TORCH_NAME  "pytorch_model.bin"
 
 typedef struct {
     const char *name;
@@ -18,6 +19,7 @@ typedef struct {
 
 /* The index's weight_map. It is needed only while the folder is being opened. */
 typedef struct {
+    const char *single; /* the index is named after it */
     npk_arena arena;
     npk_path path;
     npk_list shards;
@@ -91,7 +93,7 @@ static npk_status read_index(weight_map *map, const char *dir, npk_error *err)
 {
     char *text;
     size_t size;
-    NPK_TRY(npk_path_join(&map->path, dir, INDEX_NAME, err));
+    NPK_TRY(npk_path_printf(&map->path, err, "%s/%s.index.json", dir, map->single));
     NPK_TRY(npk_read_text(map->path.text, NPK_MAX_INDEX_BYTES, &text, &size, err));
     npk_json_scanner scanner = npk_json_scan(text, size, map->path.text);
     npk_status status = scan_index(map, &scanner, err);
@@ -176,12 +178,23 @@ static npk_status add_shards(npk_safetensors *set, npk_arena *arena, weight_map 
 {
     NPK_TRY(read_index(map, set->path, err));
     /* Saving a model as one file can leave an older index behind, which transformers ignores. */
-    if (npk_dir_has(set->path, SINGLE_NAME) && !npk_index_get(&map->shards_by_name, SINGLE_NAME))
-        return add_named(set, arena, SINGLE_NAME, err);
+    if (npk_dir_has(set->path, map->single) && !npk_index_get(&map->shards_by_name, map->single))
+        return add_named(set, arena, map->single, err);
     NPK_TRY(refuse_missing_shards(map, set->path, err));
     for (size_t i = 0; i < map->shards.count; i++)
         NPK_TRY(add_shard(set, arena, map, map->shards.items[i], err));
     return index_kept_entries(set, arena, err);
+}
+
+static npk_status add_indexed(npk_safetensors *set, npk_arena *arena, const char *single,
+                              npk_error *err)
+{
+    weight_map map = {.single = single};
+    npk_status status = add_shards(set, arena, &map, err);
+    npk_text_free(&map.key);
+    npk_text_free(&map.value);
+    npk_arena_free(&map.arena);
+    return status;
 }
 
 static npk_status add_only_file(npk_safetensors *set, npk_arena *arena, npk_error *err)
@@ -191,11 +204,16 @@ static npk_status add_only_file(npk_safetensors *set, npk_arena *arena, npk_erro
     size_t count = 0;
     NPK_TRY(npk_os_list(set->path, arena, &names, err));
     for (size_t i = 0; i < names.count; i++) {
-        if (npk_has_extension(names.items[i], ".safetensors")) {
+        if (npk_has_extension(names.items[i], ".safetensors") &&
+            !npk_starts_with(names.items[i], "adapter_model.")) {
             only = names.items[i];
             count++;
         }
     }
+    if (!only && npk_dir_has(set->path, TORCH_NAME ".index.json"))
+        return add_indexed(set, arena, TORCH_NAME, err);
+    if (!only && npk_dir_has(set->path, TORCH_NAME))
+        return add_named(set, arena, TORCH_NAME, err);
     if (!only)
         return npk_refuse(err, "%s holds no .safetensors file; download the weights", set->path);
     bool is_shard = strstr(only, "-of-") && !strstr(only, "-of-00001.");
@@ -211,13 +229,8 @@ npk_status npk_safetensors_open_folder(npk_arena *arena, const char *dir, npk_sa
     *set = npk_safetensors_new(arena, dir);
     if (!*set)
         return npk_no_memory(err);
-    if (!npk_dir_has(dir, INDEX_NAME))
-        return npk_dir_has(dir, SINGLE_NAME) ? add_named(*set, arena, SINGLE_NAME, err)
-                                             : add_only_file(*set, arena, err);
-    weight_map map = {0};
-    npk_status status = add_shards(*set, arena, &map, err);
-    npk_text_free(&map.key);
-    npk_text_free(&map.value);
-    npk_arena_free(&map.arena);
-    return status;
+    if (npk_dir_has(dir, INDEX_NAME))
+        return add_indexed(*set, arena, SINGLE_NAME, err);
+    return npk_dir_has(dir, SINGLE_NAME) ? add_named(*set, arena, SINGLE_NAME, err)
+                                         : add_only_file(*set, arena, err);
 }

@@ -95,7 +95,7 @@ npk_status npk_projector_open(npk_job *job, const npk_model *model, npk_arithmet
     for (int i = 0; i < threads; i++)
         decoders[i].reader = (npk_reader){.cpu = job->cpu, .clamp = model->options.clamp};
     NPK_TRY(npk_arena_own(arena, release_projector, p, err));
-    if (arithmetic != NPK_PACKED || !model->container)
+    if (arithmetic != NPK_PACKED || !model->container || model->adapters.count)
         return NPK_OK;
     NPK_TRY(npk_file_map(model->container->file, &p->container, err));
     return npk_images_map(job, model, arena, &p->images, err);

@@ -60,3 +60,25 @@ npk_hf_place npk_hf_locate(const npk_family *family, const npk_rule *rule, const
     place.negate_exp = npk_ends_with(name, ".A_log");
     return place;
 }
+
+const char *npk_hf_bare_name(const char *name)
+{
+    while (npk_matches_any(name, "model.* language_model.* _orig_mod.* base_model.* module.*"))
+        name = strchr(name, '.') + 1;
+    return name;
+}
+
+bool npk_hf_is_tower(const char *bare_name)
+{
+    return npk_matches_any(bare_name, "visual.* vision_tower.* vision_model.* audio_tower.* "
+                                      "multi_modal_projector.* embed_vision.* embed_audio.*");
+}
+
+void npk_hf_place_view(const npk_hf_place *place, uint32_t rows, npk_tensor *view)
+{
+    view->first_row = place->first_row;
+    view->rows = rows;
+    view->row_order = place->row_order;
+    view->addend = place->addend;
+    view->negate_exp = place->negate_exp;
+}

@@ -20,4 +20,12 @@ typedef struct {
 npk_hf_place npk_hf_locate(const npk_family *family, const npk_rule *rule, const npk_dims *dims,
                            int layer);
 
+/* Makes a view of the checkpoint's whole tensor one of the rule's `rows`. */
+void npk_hf_place_view(const npk_hf_place *place, uint32_t rows, npk_tensor *view);
+
+/* Multimodal checkpoints nest the language model, torch.compile and PEFT wrap it, and a model saved
+ * without its head has no prefix at all. This is the name without any. */
+const char *npk_hf_bare_name(const char *name);
+bool npk_hf_is_tower(const char *bare_name);
+
 #endif

@@ -28,6 +28,7 @@ typedef struct {
     const char *rules;
     int q2_0_group;
     bool round_scale, clamp;
+    bool takes_adapters;              /* those of the job are merged into it */
     const struct npk_model *geometry; /* stands in for the config.json of a bare container */
 } npk_open_options;
 
@@ -49,6 +50,8 @@ typedef struct npk_model {
 
     npk_list dropped; /* names of source tensors that are left out on purpose */
 
+    npk_list adapters; /* the names of those that are merged in */
+
     bool ternary;                /* its layer matrices are */
     const struct npk_had1 *fold; /* the sign table of a folded model, or NULL */
     uint32_t fold_block;
@@ -59,11 +62,18 @@ typedef struct npk_model {
     const struct npk_safetensors *safetensors; /* a checkpoint's header */
     const struct npk_gguf *gguf;               /* a GGUF source, which holds its tokenizer */
     const char *dir;                           /* or else the folder with the tokenizer files */
+    const char *adapter_dir;                   /* has tokenizer files that replace those; or NULL */
     const struct npk_container *container;     /* a Q4NX source */
     const struct npk_encoding *encoding;       /* and what that is stored as */
 } npk_model;
 
 void npk_model_free(npk_model *model); /* NULL is allowed */
+
+/* The GGUF that its tokenizer comes from, or NULL. */
+static inline const struct npk_gguf *npk_model_text_gguf(const npk_model *model)
+{
+    return model->adapter_dir ? NULL : model->gguf;
+}
 
 /* Borrowed, or NULL. `suffix` follows "model.layers.<layer>.". */
 const npk_tensor *npk_model_find(const npk_model *model, const char *name);

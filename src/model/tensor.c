@@ -16,6 +16,7 @@ void npk_reader_free(npk_reader *reader)
     npk_buffer_free(&reader->decoded);
     npk_buffer_free(&reader->pivot);
     npk_buffer_free(&reader->moved);
+    npk_buffer_free(&reader->merging);
     npk_buffer_free(&reader->held);
     reader->held_by = NULL;
 }

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t digest;
     npk_buffer raw, decoded; /* free for a store to use during one call */
     npk_buffer pivot, moved; /* the view's own */
+    npk_buffer merging;      /* for a store that reads other views */
 
     /* Kept between calls, for a store whose unit is larger than a band. */
     npk_buffer held;

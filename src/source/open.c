@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "source/adapter.h"
+
 npk_open_options npk_open_options_of(const npk_job *job)
 {
     npk_open_options options = npk_source_options(job, NULL);
@@ -19,6 +21,21 @@ npk_open_options npk_source_options(const npk_job *job, const npk_manifest *mani
         .round_scale = job->options.round_scale || manifest,
         .clamp = job->options.clamp || (manifest && manifest->clamped),
     };
+}
+
+npk_open_options npk_with_adapters(npk_open_options options, const npk_job *job)
+{
+    options.takes_adapters = job->options.adapter_count > 0;
+    return options;
+}
+
+void npk_notice_missing_adapters(npk_job *job, const npk_manifest *manifest)
+{
+    if (manifest && manifest->adapters.count && !job->options.adapter_count)
+        npk_notice(job,
+                   "the model was imported with the adapter %s; unless the source has it merged, "
+                   "give --lora here too",
+                   (const char *)manifest->adapters.items[0]);
 }
 
 npk_status npk_model_begin(const char *path, const npk_input *input,
@@ -43,12 +60,15 @@ npk_status npk_source_open(npk_job *job, const char *path, npk_open_options opti
     npk_input input;
     npk_model *model;
     *out = NULL;
-    NPK_TRY(npk_sniff(path, &input, err));
+    NPK_TRY(npk_sniff(job, path, &input, err));
     npk_status status = npk_model_begin(path, &input, &options, &model, err);
     if (status == NPK_OK)
         status = input.source->load(model, job, err);
     if (status == NPK_OK)
         status = npk_model_finish(model, err);
+    for (size_t i = 0; status == NPK_OK && options.takes_adapters && i < job->options.adapter_count;
+         i++)
+        status = npk_adapter_merge(job, model, job->options.adapters[i], err);
     if (status == NPK_OK)
         *out = model;
     else

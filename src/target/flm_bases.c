@@ -127,6 +127,23 @@ npk_flm_match npk_flm_find_base(const char *family, const npk_dims *dims)
     return best;
 }
 
+npk_json *npk_flm_bases_json(void)
+{
+    npk_json *all = npk_json_array();
+    for (const npk_flm_base *base = bases; base < bases + NPK_COUNT(bases); base++) {
+        npk_json *row = npk_json_object(), *geometry = npk_json_object();
+        for (size_t i = 0; i < NPK_FLM_FIELDS; i++)
+            npk_json_put_int(geometry, field_names[i], base->geometry[i]);
+        npk_json_put_string(row, "tag", base->tag);
+        npk_json_put_string(row, "family", base->family);
+        npk_json_put_optional(row, "encoding", base->encoding);
+        npk_json_put_string(row, "flm_min_version", base->version);
+        npk_json_put(row, "geometry", geometry);
+        npk_json_push(all, row);
+    }
+    return all;
+}
+
 const npk_family *npk_flm_family_by_shape(const npk_family *family, const npk_dims *dims)
 {
     for (const npk_family *const *other = npk_families; *other; other++)

@@ -38,6 +38,9 @@ const npk_family *npk_flm_family_by_shape(const npk_family *family, const npk_di
  * The summary is a sentence to print; the tag is null if there is no base. */
 npk_json *npk_flm_match_json(const npk_flm_match *match);
 
+/* A list of {"tag", "family", "encoding", "flm_min_version", "geometry"}. */
+npk_json *npk_flm_bases_json(void);
+
 /* Sets flm_version, and on a match the addr_* keys that are known and not set already. */
 void npk_flm_put_keys(npk_json *config, const npk_flm_match *match, const char *encoding);
 

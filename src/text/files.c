@@ -81,6 +81,13 @@ static void mend_side_files(npk_language *language, const npk_model *model, cons
 }
 
 /* FastFlowLM wants plain strings, the ids beside them, and the template as one string. */
+static const char *folder_of(const npk_language *language, size_t file)
+{
+    return npk_equal(npk_tokenizer_file_names[file], "generation_config.json")
+               ? language->generation_folder
+               : language->folder;
+}
+
 static npk_status compose_settings(npk_language *language, const npk_model *model, npk_arena *arena,
                                    npk_error *err)
 {
@@ -89,7 +96,7 @@ static npk_status compose_settings(npk_language *language, const npk_model *mode
         NPK_TRY(npk_json_own(arena, language->settings, err));
     }
     npk_json *settings = language->settings;
-    if (model->gguf)
+    if (npk_model_text_gguf(model))
         put_gguf_settings(language, model->gguf);
     npk_json_put(settings, "eos_token_id", stop_array(language));
     const char *bos = npk_vocab_text(&language->vocab, language->bos);
@@ -120,7 +127,7 @@ static npk_status survey(npk_tokenizer_files *files, npk_job *job, npk_error *er
         npk_path path;
         npk_file *file;
         npk_error why;
-        NPK_TRY(npk_path_join(&path, language->folder, npk_tokenizer_file_names[i], err));
+        NPK_TRY(npk_path_join(&path, folder_of(language, i), npk_tokenizer_file_names[i], err));
         files->skipped[i] = npk_os_kind(path.text) == NPK_MISSING;
         if (files->skipped[i])
             continue;
@@ -141,7 +148,7 @@ static void notice_gaps(npk_job *job, const npk_language *language, const npk_mo
         npk_notice(job,
                    "%s has no %s, and the runtimes need one: copy the model's tokenizer.json "
                    "and tokenizer_config.json into the directory",
-                   model->name, model->gguf ? "tokenizer" : "tokenizer.json");
+                   model->name, npk_model_text_gguf(model) ? "tokenizer" : "tokenizer.json");
         return;
     }
     for (size_t i = 0; i < NPK_MIN(npk_notes_count(language->mended), MAX_TOLD); i++)
@@ -280,7 +287,7 @@ npk_status npk_tokenizer_files_write(const npk_tokenizer_files *files, const cha
         NPK_TRY(write_vocab(&language->vocab, path.text, err));
     for (size_t i = FIRST_COPIED; language->folder && npk_tokenizer_file_names[i]; i++)
         if (!files->skipped[i])
-            NPK_TRY(copy_file(language->folder, npk_tokenizer_file_names[i], dir, err));
+            NPK_TRY(copy_file(folder_of(language, i), npk_tokenizer_file_names[i], dir, err));
     return NPK_OK;
 }
 

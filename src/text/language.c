@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/files.h"
 #include "format/foreign.h"
 #include "model/family.h"
 
@@ -86,7 +87,7 @@ static void add_turn_ends(const reading *r)
     bool harmony = npk_vocab_find(vocab, "<|return|>") >= 0;
     for (size_t i = 0; i < NPK_COUNT(turn_ends); i++) {
         int64_t id = npk_vocab_find(vocab, turn_ends[i]);
-        bool meant = r->model->gguf || has_flag(vocab, id, NPK_TOKEN_ADDED) ||
+        bool meant = npk_model_text_gguf(r->model) || has_flag(vocab, id, NPK_TOKEN_ADDED) ||
                      (template && strstr(template, turn_ends[i]));
         if (meant && id < r->model->dims.vocab && !(harmony && npk_equal(turn_ends[i], "<|end|>")))
             add_stop(r, id, vocab->file);
@@ -105,7 +106,7 @@ static void look_at_template_markers(const reading *r, npk_job *job)
         npk_name marker = {""};
         strncat(marker.text, at, marker_length(at));
         int64_t id = *marker.text ? npk_vocab_find(r->vocab, marker.text) : -1;
-        if (r->model->gguf && *at == '<')
+        if (npk_model_text_gguf(r->model) && *at == '<')
             make_one_token(r, id);
         if (id >= r->model->dims.vocab && !told)
             npk_notice(job,
@@ -119,7 +120,7 @@ static void look_at_template_markers(const reading *r, npk_job *job)
 static npk_status read_gguf(const reading *r, npk_job *job, npk_error *err)
 {
     npk_language *language = r->language;
-    const npk_gguf *gguf = r->model->gguf;
+    const npk_gguf *gguf = npk_model_text_gguf(r->model);
     npk_vocab *vocab = r->vocab;
     NPK_TRY(npk_vocab_read_gguf(vocab, gguf, r->model->family, job, err));
     language->has_vocabulary = vocab->count > 0;
@@ -205,12 +206,15 @@ static npk_status read_folder(const reading *r, npk_error *err)
 {
     npk_language *language = r->language;
     npk_arena *arena = r->vocab->arena;
-    const char *folder = language->folder = r->model->dir;
+    const char *folder = language->folder =
+        r->model->adapter_dir ? r->model->adapter_dir : r->model->dir;
     NPK_TRY(npk_read_model_json(folder, NPK_SETTINGS_FILE, arena, &language->settings, err));
     NPK_TRY(npk_read_model_json(folder, "special_tokens_map.json", arena, &language->special_tokens,
                                 err));
-    NPK_TRY(
-        npk_read_model_json(folder, "generation_config.json", arena, &language->generation, err));
+    language->generation_folder =
+        npk_dir_has(folder, "generation_config.json") || !r->model->dir ? folder : r->model->dir;
+    NPK_TRY(npk_read_model_json(language->generation_folder, "generation_config.json", arena,
+                                &language->generation, err));
     NPK_TRY(npk_vocab_read_folder(r->vocab, folder, language->settings,
                                   npk_json_get_string(r->model->config, "model_type", ""), err));
     NPK_TRY(npk_templates_read(language, r->model, arena, err));
@@ -240,7 +244,7 @@ static npk_status read_all(const reading *r, npk_job *job, npk_error *err)
         return npk_no_memory(err);
     NPK_TRY(npk_arena_own(r->vocab->arena, free_notes, mended, err));
     r->language->mended = r->vocab->mended = mended;
-    NPK_TRY(r->model->gguf ? read_gguf(r, job, err) : read_folder(r, err));
+    NPK_TRY(npk_model_text_gguf(r->model) ? read_gguf(r, job, err) : read_folder(r, err));
     add_turn_ends(r);
     look_at_template_markers(r, job);
     NPK_TRY(npk_vocab_check_merges(r->vocab, err));

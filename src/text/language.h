@@ -19,6 +19,7 @@ typedef struct {
 
     const char *folder; /* NULL for a GGUF; then so are the next three */
     npk_json *settings, *special_tokens, *generation; /* its JSON files, where it has them */
+    const char *generation_folder; /* the base's, if `folder` is an adapter's without that file */
 
     const char *chat_template; /* or NULL */
     npk_json *other_templates; /* an object of texts by name */

@@ -106,8 +106,8 @@ npk_status npk_templates_read(npk_language *language, const npk_model *model, np
 {
     language->other_templates = npk_json_object();
     NPK_TRY(npk_json_own(arena, language->other_templates, err));
-    NPK_TRY(model->gguf ? read_gguf(language, model->gguf, err)
-                        : read_folder(language, arena, err));
+    NPK_TRY(npk_model_text_gguf(model) ? read_gguf(language, model->gguf, err)
+                                       : read_folder(language, arena, err));
     if (language->chat_template && !*language->chat_template)
         language->chat_template = NULL;
     return npk_json_is_whole(language->other_templates) ? NPK_OK : npk_no_memory(err);

@@ -121,7 +121,7 @@ static void the_index_decides_between_two_copies(void **state)
 static void metadata_comes_last_and_padding_follows(void **state)
 {
     (void)state;
-    npk_safetensors_entry entry = {"a\"", "BF16", 2, {3, 1}, NULL, 64, 6};
+    npk_safetensors_entry entry = {"a\"", "BF16", 2, {3, 1}, NULL, 64, .size = 6};
     npk_json *metadata = npk_json_object();
     npk_json_put_string(metadata, "format", "q4nx");
     npk_text text = {0};

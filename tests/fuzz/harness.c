@@ -99,6 +99,12 @@ static void plan_import(npk_job *job, npk_model *model)
     npk_plan_free(&plan);
 }
 
+void fuzz_use_model(npk_job *job, npk_model *model)
+{
+    read_last_rows(job, model);
+    plan_import(job, model);
+}
+
 void fuzz_model(const char *path)
 {
     npk_job job;
@@ -112,8 +118,7 @@ void fuzz_model(const char *path)
         if (npk_json_get(report, "model")) {
             fuzz_require(npk_source_open(&job, path, npk_open_options_of(&job), &model, &err) ==
                          NPK_OK);
-            read_last_rows(&job, model);
-            plan_import(&job, model);
+            fuzz_use_model(&job, model);
             npk_model_free(model);
         }
         npk_json_free(report);

@@ -7,6 +7,7 @@
 
 #include "base/job.h"
 #include "base/path.h"
+#include "model/model.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -22,7 +23,10 @@ const char *fuzz_write_files(const uint8_t *data, size_t size, const char *const
 
 npk_path fuzz_path(const char *name); /* in that folder */
 
-/* Describes `path`, and if it opens as a model, reads from its tensors and plans an import. */
+/* Reads from its tensors, and plans an import. */
+void fuzz_use_model(npk_job *job, npk_model *model);
+
+/* Describes `path`, and if it opens as a model, does that. */
 void fuzz_model(const char *path);
 
 #endif

@@ -5,13 +5,8 @@ import struct
 from collections.abc import Callable
 
 import raw_files
+from checkpoint_seeds import HOLE, adapter, checkpoint, files
 from raw_files import Typed, framed, header_of, tiny_model
-
-SEPARATOR, HOLE = b"\n--file--\n", b"--hole--"  # see harness.h
-
-
-def files(*pieces: object) -> bytes:
-    return SEPARATOR.join(p if isinstance(p, bytes) else json.dumps(p).encode() for p in pieces)
 
 
 def gguf() -> list[bytes]:
@@ -217,6 +212,9 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "fconst": fconst,
     "had1": had1,
     "imatrix": imatrix,
+    "checkpoint": checkpoint,
+    "adapter": adapter,
+    "hub_name": lambda: [b"hf://a/b@refs/pr/1:Q8_0", b"https://hf.co/a/b/blob/v%31/c/d.gguf?e"],
     "manifest": manifest,
     "fconst_order": fconst_order,
     "tokenizer": tokenizer,

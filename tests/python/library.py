@@ -2,8 +2,12 @@
 
 import ctypes as c
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from hf_folder import Tensors
 from program import PROGRAM
 
 LIBRARY = PROGRAM.with_name("libnpupack.so")
@@ -43,6 +47,9 @@ class Options(Sized):
         (c.c_uint64, "memory"),
         (c.c_uint32, "calibration_tokens"),
         (c.c_bool, "calibrate"),
+        (c.POINTER(c.c_char_p), "adapters"),
+        (c.c_size_t, "adapter_count"),
+        (c.c_char_p, "install install_base flm_dir"),
     )
 
 
@@ -150,3 +157,20 @@ def command(name: str, *args: Any, options: Options | None = None) -> Any:
     if status:
         raise FailureError(error, report)
     return report
+
+
+def read_model(path: Path, adapters: Sequence[Path] = ()) -> Tensors:
+    """In runs of rows that are no whole bands."""
+    lib, model, tensors = load(), c.c_void_p(), {}
+    names = (c.c_char_p * len(adapters))(*map(bytes, adapters))
+    call("npk_model_open", path, Options(adapters=names, adapter_count=len(names)), c.byref(model))
+    for index in range(lib.npk_model_tensor_count(model)):
+        name = lib.npk_model_tensor_name(model, c.c_size_t(index)).decode()
+        rows, cols = c.c_uint32(), c.c_uint32()
+        call("npk_model_tensor_shape", model, name, c.byref(rows), c.byref(cols))
+        tensors[name] = np.empty((rows.value, cols.value), np.float32)
+        for first in range(0, rows.value, 50):
+            part = tensors[name][first : first + 50]
+            call("npk_model_read_rows", model, name, first, len(part), part)
+    lib.npk_model_close(model)
+    return tensors

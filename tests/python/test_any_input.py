@@ -143,7 +143,7 @@ def test_a_path_that_does_not_exist_is_status_4(tmp_path):
         ([], "empty directory"),
         (["README.md"], "holds no model"),
         (["config.json"], "no weights"),
-        (["config.json", "pytorch_model.bin"], "'pytorch_model.bin', but no safetensors"),
+        (["config.json", "consolidated.pth"], "'consolidated.pth', but no safetensors"),
         (["adapter_config.json", "adapter_model.safetensors"], "LoRA adapter"),
         (["model.gguf.part"], "unfinished download"),
         (["a-Q4_0.gguf", "a-Q8_0.gguf"], "2 GGUF models"),

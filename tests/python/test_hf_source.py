@@ -282,10 +282,6 @@ def test_every_wrong_tensor_is_listed_once_by_its_own_name(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "(GPTQ); use the BF16"),
-        ({"quantization_config": {"quant_method": "awq"}}, "(AWQ)"),
-        ({"quantization_config": {"quant_method": "fp8"}}, "(FP8)"),
-        ({"quantization": {"bits": 4}, "quantization_config": {"bits": 4}}, "(MLX)"),
         ({"model_type": "bert"}, "'bert'"),
         ({"model_type": None}, "model_type is missing"),
         ({"hidden_act": "relu2"}, "hidden_act is 'relu2'"),
@@ -304,7 +300,7 @@ def test_a_config_that_cannot_be_followed(folder, change, words):
 def test_other_kinds_of_checkpoint_say_what_they_are(folder):
     weights = folder / "model.safetensors"
     write_safetensors(weights, {"model.layers.0.mlp.up_proj.qweight": np.ones((32, 8), np.int32)})
-    assert "GPTQ or AWQ" in refused(folder)
+    assert "no quantization_config" in refused(folder)
     weights.rename(folder / "pytorch_model.bin")
     assert "pytorch_model.bin" in refused(folder)
     lora = {"base_model.model.model.layers.0.mlp.up_proj.lora_A.weight": np.ones(8, np.float32)}

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from fastflowlm import lay_out
 from hf_folder import checkpoint, read_safetensors
+from library import read_model
 from library import (
     Conversion,
     Evaluate,
@@ -51,21 +52,6 @@ def failure(function, *args, **keywords):
     return caught.value
 
 
-def read_model(path):
-    lib, model, tensors = library.load(), c.c_void_p(), {}
-    call("npk_model_open", path, None, c.byref(model))
-    for index in range(lib.npk_model_tensor_count(model)):
-        name = lib.npk_model_tensor_name(model, size_t(index)).decode()
-        rows, cols = c.c_uint32(), c.c_uint32()
-        call("npk_model_tensor_shape", model, name, c.byref(rows), c.byref(cols))
-        tensors[name] = np.empty((rows.value, cols.value), np.float32)
-        for first in range(0, rows.value, 50):
-            part = tensors[name][first : first + 50]
-            call("npk_model_read_rows", model, name, first, len(part), part)
-    lib.npk_model_close(model)
-    return tensors
-
-
 def test_this_file_uses_every_call():
     headers = "".join(path.read_text() for path in (ROOT / "include/npupack").iterdir())
     declared = set(re.findall(r"^NPK_API [^(]*?(npk_\w+)\(", headers, re.MULTILINE))
@@ -98,6 +84,11 @@ def test_generated_text_comes_in_pieces(packed):
     made = command("npk_generate", request)
     assert made["ids"] == report("run", packed, "-p", "the", "-n", 9)["ids"]
     assert b"".join(pieces).decode().replace("\0", " ") == made["text"] != ""
+
+
+def test_diff_and_list_are_the_programs(source):
+    assert command("npk_diff", source, source) == report("diff", source, source)
+    assert command("npk_list_installed", c.c_bool(True)) == report("list", "--bases")
 
 
 def test_a_chat_is_the_programs(packed):

@@ -90,7 +90,7 @@ static npk_status check_size(const npk_convert_input *input, uint64_t size, npk_
                       input->source.name, size, expected, input->format, input->rows, input->cols);
 }
 
-static npk_status open_gguf_tensor(npk_convert_input *input, const npk_job *job, npk_arena *arena,
+static npk_status open_gguf_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
                                    const char *path, const char *name, npk_error *err)
 {
     npk_gguf *gguf;
@@ -140,14 +140,14 @@ static npk_status open_container_tensor(npk_convert_input *input, npk_arena *are
     return check_size(input, entry->size, err);
 }
 
-static npk_status open_tensor(npk_convert_input *input, const npk_job *job, npk_arena *arena,
+static npk_status open_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
                               const npk_conversion *asked, npk_error *err)
 {
     npk_input found;
     input->source.name = npk_arena_printf(arena, "%s: tensor '%s'", asked->input, asked->tensor);
     if (!input->source.name)
         return npk_no_memory(err);
-    NPK_TRY(npk_sniff(asked->input, &found, err));
+    NPK_TRY(npk_sniff(job, asked->input, &found, err));
     if (found.source == &npk_ryzen_source || !*found.file.text)
         return npk_refuse(err, "%s has no ternary tensors; expected a GGUF or a container",
                           asked->input);
@@ -214,7 +214,7 @@ static npk_status read_tensor_scale(npk_convert_input *input, bool round, npk_er
     return status;
 }
 
-npk_status npk_convert_input_open(npk_convert_input *input, const npk_job *job, npk_arena *arena,
+npk_status npk_convert_input_open(npk_convert_input *input, npk_job *job, npk_arena *arena,
                                   const npk_conversion *conversion, npk_error *err)
 {
     const char *from = input->format = conversion->from;

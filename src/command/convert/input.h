@@ -20,7 +20,7 @@ typedef struct {
 } npk_convert_input;
 
 /* `input` starts zeroed and stays where it is; what it holds is released with `arena`. */
-npk_status npk_convert_input_open(npk_convert_input *input, const npk_job *job, npk_arena *arena,
+npk_status npk_convert_input_open(npk_convert_input *input, npk_job *job, npk_arena *arena,
                                   const npk_conversion *conversion, npk_error *err);
 
 #endif

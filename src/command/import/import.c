@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/output.h"
+#include "command/import/card.h"
 #include "command/import/config.h"
 #include "command/import/provenance.h"
 #include "command/import/quantiser.h"
@@ -95,7 +96,8 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     const npk_encoding *encoding;
     const npk_target *target = NULL;
     NPK_TRY(npk_target_parse(job->options.target, &target, err));
-    NPK_TRY(npk_source_open(job, source, npk_source_options(job, NULL), &im->model, err));
+    NPK_TRY(npk_source_open(job, source, npk_with_adapters(npk_source_options(job, NULL), job),
+                            &im->model, err));
     NPK_TRY(open_like(im, err));
     if (!target)
         target = npk_default_target(im->like ? im->like : im->model);
@@ -172,6 +174,7 @@ static npk_status write_manifest(importer *im, npk_error *err)
     npk_manifest *manifest = &im->manifest;
     manifest->source_name = model->name;
     manifest->source_format = model->format;
+    manifest->adapters = model->adapters;
     manifest->family = model->family->name;
     manifest->target = plan->encoding->target->name;
     manifest->encoding = plan->encoding->name;
@@ -187,11 +190,12 @@ static npk_status write_manifest(importer *im, npk_error *err)
     manifest->calibration = npk_json_get(holder, "calibration");
     if (!npk_json_is_whole(holder))
         return npk_no_memory(err);
+    NPK_TRY(npk_record_provenance(manifest, model, &im->job->options, &plan->arena, err));
+    NPK_TRY(npk_write_card(manifest, plan, &im->output, err));
     npk_json *records = npk_json_object();
     manifest->file_checksums = records;
     NPK_TRY(npk_json_own(&plan->arena, records, err));
     NPK_TRY(npk_records_make(records, im->output.work.text, NPK_CONTAINER_FILE, err));
-    NPK_TRY(npk_record_provenance(manifest, model, &im->job->options, &plan->arena, err));
     NPK_TRY(npk_os_list(im->output.work.text, &plan->arena, &manifest->files, err));
     for (size_t i = 0; i < npk_notes_count(&plan->gaps); i++) {
         const npk_note *gap = npk_notes_at(&plan->gaps, i);
@@ -260,7 +264,11 @@ static void describe(const importer *im)
     npk_json_put_bool(report, "folded", model->fold != NULL);
     npk_json_put(report, "flm_base", npk_flm_match_json(&base));
     npk_json_put_int(report, "image_bytes", im->image_bytes);
+    npk_json_put(report, "adapters",
+                 npk_json_strings(
+                     &(npk_list){(void **)im->job->options.adapters, model->adapters.count, 0}));
     npk_json_put_null(report, "stream");
+    npk_json_put_null(report, "install");
 }
 
 static npk_status import(importer *im, const char *source, npk_error *err)
@@ -273,6 +281,7 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     if (weight_layout && (!npk_equal(weight_layout, "b8") || im->job->options.layout))
         return npk_fail(err, NPK_ERR_USAGE, "--weight-layout is '%s'; expected b8, and no --stream",
                         weight_layout);
+    im->job->need = dry_run ? NPK_NEEDS_ALL_BUT_WEIGHTS : NPK_NEEDS_ALL;
     NPK_TRY(prepare(im, source, err));
     im->report = npk_json_object();
     describe(im);

@@ -9,4 +9,8 @@
 npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_json **report,
                             npk_error *err);
 
+/* The same, and then installs it as options->install. Without `dir`, only that copy is kept. */
+npk_status npk_import_and_install(npk_job *job, const char *source, const char *dir,
+                                  npk_json **report, npk_error *err);
+
 #endif

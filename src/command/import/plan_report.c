@@ -78,13 +78,10 @@ static npk_json *step_json(const npk_plan *plan, const npk_step *step)
 void npk_plan_report(const npk_plan *plan, npk_job *job, npk_json *report)
 {
     bool ran = !job->options.dry_run;
-    npk_json *dropped = npk_json_array();
-    for (size_t i = 0; i < plan->dropped.count; i++)
-        npk_json_push(dropped, npk_json_string(plan->dropped.items[i]));
     npk_json_put_int(report, "tensors", plan->count);
     npk_json_put_int(report, "container_bytes", plan->file_bytes);
     npk_json_put(report, "routes", routes_json(plan, ran));
-    npk_json_put(report, "dropped", dropped);
+    npk_json_put(report, "dropped", npk_json_strings(&plan->dropped));
     npk_json_put(report, "incomplete", npk_notes_json(&plan->gaps));
     if (ran)
         return;

@@ -129,7 +129,8 @@ npk_status npk_info(npk_job *job, const char *path, npk_json **report, npk_error
 {
     survey s = {.job = job, .listing = {.job = job}, .err = err};
     *report = NULL;
-    NPK_TRY(npk_sniff(path, &s.input, err));
+    job->need = NPK_NEEDS_HEADERS;
+    NPK_TRY(npk_sniff(job, path, &s.input, err));
     if (s.input.source->describe)
         return s.input.source->describe(job, path, &s.input, report, err);
 

@@ -67,7 +67,9 @@ npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *di
     static const char *const needed[] = {NPK_CONFIG_FILE, "tokenizer.json",
                                          "tokenizer_config.json"};
     npk_input input;
-    NPK_TRY(npk_sniff(dir, &input, err));
+    NPK_TRY(npk_sniff(job, dir, &input, err));
+    if (input.is_folder && !(dir = npk_arena_printf(arena, "%s", input.dir.text)))
+        return npk_no_memory(err);
     if (input.source != &npk_q4nx_source || !input.is_folder)
         return npk_refuse(err, "%s is not a model directory; make one with 'npu-pack import'", dir);
     for (size_t i = 0; i < NPK_COUNT(needed); i++)

@@ -6,10 +6,7 @@
 
 #include "base/json.h"
 #include "base/output.h"
-#include "command/install/flm_home.h"
-
-/* The key that marks an entry as ours. */
-#define NPK_FLM_OURS "npu_pack"
+#include "target/flm_home.h"
 
 typedef struct {
     char model[64], size[32]; /* the size may be "" */

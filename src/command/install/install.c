@@ -220,6 +220,19 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
     return put_in_place(in, &model, &base, report, err);
 }
 
+/* A tag without a size gets its base's, which is not known yet. */
+static npk_status check_tag(installer *in, const npk_install_request *request, npk_json *report,
+                            npk_error *err)
+{
+    (void)report;
+    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
+    if (!in->tag.size[0])
+        return NPK_OK;
+    NPK_TRY(name_folder(in, err));
+    NPK_TRY(check_vacant(in, err));
+    return check_tag_is_harmless(in, err);
+}
+
 static npk_status remove_model(installer *in, const npk_install_request *request, npk_json *report,
                                npk_error *err)
 {
@@ -274,6 +287,14 @@ npk_status npk_install_model(npk_job *job, const npk_install_request *request, n
                              npk_error *err)
 {
     return with_list(add_model, job, request, report, err);
+}
+
+npk_status npk_install_check(npk_job *job, const npk_install_request *request, npk_error *err)
+{
+    npk_json *report;
+    npk_status status = with_list(check_tag, job, request, &report, err);
+    npk_json_free(report);
+    return status;
 }
 
 npk_status npk_uninstall_model(npk_job *job, const npk_install_request *request, npk_json **report,

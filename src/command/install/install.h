@@ -10,7 +10,13 @@
 npk_status npk_install_model(npk_job *job, const npk_install_request *request, npk_json **report,
                              npk_error *err);
 
-/* Undoes that; `dir` and `base` are not used. */
+/* What can be refused before there is a model: the tag, and a missing FastFlowLM. */
+npk_status npk_install_check(npk_job *job, const npk_install_request *request, npk_error *err);
+
+/* list.c: the command `list`. */
+npk_status npk_list_models(npk_job *job, bool bases, npk_json **report, npk_error *err);
+
+/* Undoes npk_install_model; `dir` and `base` are not used. */
 npk_status npk_uninstall_model(npk_job *job, const npk_install_request *request, npk_json **report,
                                npk_error *err);
 

@@ -1,9 +1,9 @@
 #include "command/install/receipt.h"
 
 #include "base/files.h"
-#include "command/install/flm_home.h"
 #include "format/manifest.h"
 #include "q4nx/records.h"
+#include "target/flm_home.h"
 
 /* A receipt of release 0.1 has only names. */
 static npk_status judge(void *receipt, const char *dir, const char *name, npk_owner *owner,

@@ -253,8 +253,10 @@ static npk_status compare(trial *t, npk_error *err)
     const npk_container *container = t->models[PACKED]->container;
     const npk_manifest *manifest = container ? container->manifest : NULL;
 
-    NPK_TRY(npk_source_open(t->job, t->request->source, npk_source_options(t->job, manifest),
+    NPK_TRY(npk_source_open(t->job, t->request->source,
+                            npk_with_adapters(npk_source_options(t->job, manifest), t->job),
                             &t->models[SOURCE], err));
+    npk_notice_missing_adapters(t->job, manifest);
     NPK_TRY(npk_net_check(t->models[SOURCE], err));
     NPK_TRY(check_sizes(t, err));
     NPK_TRY(read_tokens(t, err));

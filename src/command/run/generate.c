@@ -27,7 +27,7 @@ static npk_status check_logits_path(const npk_model *model, const char *path, np
         return NPK_OK;
     npk_path output, input;
     NPK_TRY(npk_os_resolve(&output, path, err));
-    NPK_TRY(npk_os_resolve(&input, model->dir ? model->dir : model->path, err));
+    NPK_TRY(npk_os_resolve(&input, model->dir ? model->dir : model->input.file.text, err));
     bool in_use = npk_equal(input.text, output.text);
     for (size_t i = 0; i < NPK_COUNT(endings); i++)
         in_use |= npk_path_contains(input.text, output.text) && npk_ends_with(path, endings[i]);

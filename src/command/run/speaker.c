@@ -8,7 +8,8 @@
 npk_status npk_speaker_open(npk_speaker *s, const char *path, bool in_float, const char *as,
                             const npk_passage *prompt, npk_error *err)
 {
-    NPK_TRY(npk_source_open(s->job, path, npk_open_options_of(s->job), &s->model, err));
+    NPK_TRY(npk_source_open(s->job, path, npk_with_adapters(npk_open_options_of(s->job), s->job),
+                            &s->model, err));
     NPK_TRY(npk_net_check(s->model, err));
     NPK_TRY(npk_arithmetic_choose(s->model, in_float, as, &s->arithmetic, err));
     return npk_encoder_open(&s->encoder, s->job, s->model, prompt, &s->arena, err);

@@ -4,21 +4,30 @@
 #include "model/rope_tensors.h"
 
 /* A GGUF has Llama 3's or Phi's RoPE scaling as tensors alone. A config may state the same. */
+static npk_status restate_rope(const npk_model *model, const npk_rope *other, npk_rope *rope,
+                               npk_error *err)
+{
+    bool same_divisors = false;
+    if (rope->type == NPK_ROPE_PLAIN && other->type != NPK_ROPE_PLAIN)
+        NPK_TRY(npk_rope_matches_tensors(other, model, &same_divisors, err));
+    if (same_divisors) {
+        *rope = *other;
+        rope->theta = model->arch.rope.theta;
+    }
+    return NPK_OK;
+}
+
 static npk_status compare_arithmetic(npk_verifier *v, npk_error *err)
 {
     npk_arch stated = v->model->arch, wanted = v->source->arch;
-    bool same_divisors = false;
-    if (wanted.rope.type == NPK_ROPE_PLAIN && stated.rope.type != NPK_ROPE_PLAIN)
-        NPK_TRY(npk_rope_matches_tensors(&stated.rope, v->source, &same_divisors, err));
-    if (same_divisors) {
-        wanted.rope = stated.rope;
-        wanted.rope.theta = v->source->arch.rope.theta;
-    }
+    NPK_TRY(restate_rope(v->source, &stated.rope, &wanted.rope, err));
+    if (!v->model->container) /* a runtime goes by the config alone */
+        NPK_TRY(restate_rope(v->model, &wanted.rope, &stated.rope, err));
     npk_arch_compare(&stated, &v->model->dims, &wanted, &v->source->dims, &v->problems);
     return NPK_OK;
 }
 
-static npk_status compare_configs(npk_verifier *v, npk_error *err)
+npk_status npk_compare_configs(npk_verifier *v, npk_error *err)
 {
     const npk_dims *wanted = &v->source->dims;
     npk_dims stated = v->model->dims;
@@ -75,5 +84,5 @@ npk_status npk_verify_config(npk_verifier *v, npk_error *err)
         npk_notes_add(&v->problems, NPK_CONFIG_FILE,
                       "tie_word_embeddings is %s, unlike the source's",
                       model->tied ? "true" : "false");
-    return compare_configs(v, err);
+    return npk_compare_configs(v, err);
 }

@@ -36,6 +36,9 @@ npk_status npk_diagnose_head(npk_verifier *v, npk_error *err);
 /* config.c: config.json against its target, the tensors, and any source. */
 npk_status npk_verify_config(npk_verifier *v, npk_error *err);
 
+/* Of those, the sizes and the arithmetic. */
+npk_status npk_compare_configs(npk_verifier *v, npk_error *err);
+
 /* text.c: the tokenizer files and templates against each other, the config, and any source. */
 npk_status npk_verify_text(npk_verifier *v, npk_error *err);
 

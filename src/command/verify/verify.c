@@ -14,7 +14,7 @@ static npk_status open_container(npk_verifier *v, const char *path, npk_input *i
 {
     npk_safetensors *header;
     npk_manifest *manifest;
-    NPK_TRY(npk_sniff(path, input, err));
+    NPK_TRY(npk_sniff(v->job, path, input, err));
     if (input->source != &npk_q4nx_source)
         return npk_refuse(err,
                           "%s is a source model, not a Q4NX container or directory; import it, "
@@ -28,8 +28,10 @@ static npk_status open_container(npk_verifier *v, const char *path, npk_input *i
 
 static npk_status open_source(npk_verifier *v, const char *path, npk_error *err)
 {
-    NPK_TRY(
-        npk_source_open(v->job, path, npk_source_options(v->job, v->manifest), &v->source, err));
+    NPK_TRY(npk_source_open(v->job, path,
+                            npk_with_adapters(npk_source_options(v->job, v->manifest), v->job),
+                            &v->source, err));
+    npk_notice_missing_adapters(v->job, v->manifest);
     if (!v->manifest || !v->manifest->incomplete.count)
         NPK_TRY(npk_notes_refuse(&v->source->refusals, path, err));
     return npk_model_check_tail(v->source, err);
@@ -108,6 +110,13 @@ static npk_status check_manifest(npk_verifier *v, const char *dir, npk_error *er
 static void compare_models(npk_verifier *v)
 {
     const npk_model *model = v->model, *source = v->source;
+    const npk_manifest *manifest = v->manifest;
+    /* An adapter changes a weight by less than 4 bits do, so the values would pass. */
+    if (manifest && manifest->adapters.count != source->adapters.count &&
+        npk_equal(manifest->source_name, source->name))
+        npk_notes_add(&v->problems, NPK_MANIFEST_FILE,
+                      "the import merged %zu adapters into this source, and --lora gives %zu",
+                      manifest->adapters.count, source->adapters.count);
 
     if (model->fold_block != source->fold_block ||
         (model->fold &&

@@ -10,6 +10,10 @@
 npk_status npk_verify_path(npk_job *job, const char *path, const char *against, npk_json **out,
                            npk_error *err);
 
+/* diff.c: the command `diff`. NPK_ERR_CHECK means that *out lists differences. */
+npk_status npk_diff_models(npk_job *job, const char *first, const char *second, npk_json **out,
+                           npk_error *err);
+
 /* Refuses a container whose own bytes show a fault, which anything made from it would hide under
  * new checksums. It reads the whole file. A model of any other format passes. */
 npk_status npk_verify_before_use(npk_job *job, npk_model *model, npk_error *err);

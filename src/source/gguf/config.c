@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "model/config.h"
 #include "model/gguf_keys.h"
+#include "source/adapter.h"
 #include "source/gguf/source.h"
 
 enum { F32_DIGITS = 7 };
@@ -270,8 +271,7 @@ static npk_status find_family(const npk_gguf *gguf, const npk_family **family, n
                           "give the model's own GGUF",
                           gguf->path);
     if (npk_equal(npk_gguf_get_string(gguf, "general.type", ""), "adapter"))
-        return npk_refuse(err, "%s is a LoRA adapter; merge it into its base model first",
-                          gguf->path);
+        return npk_refuse_adapter_alone(gguf->path, NULL, err);
 
     *family = npk_family_by_gguf(architecture, npk_gguf_get_string(gguf, "general.basename", ""));
     if (*family)
@@ -282,7 +282,7 @@ static npk_status find_family(const npk_gguf *gguf, const npk_family **family, n
 
 npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err)
 {
-    const npk_family *family;
+    const npk_family *family = NULL;
     NPK_TRY(find_family(model->gguf, &family, err));
     npk_gguf_keys keys = {model->gguf, npk_gguf_get_string(model->gguf, "general.architecture", ""),
                           NULL};

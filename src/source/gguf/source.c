@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "format/foreign.h"
 
 static npk_name tensor_name(const npk_model *model, const npk_rule *rule, int layer)
 {
@@ -151,6 +152,23 @@ static npk_status add_tensor(npk_model *model, const npk_rules *all, const npk_g
     return NPK_OK;
 }
 
+/* Their codes index lattices. Decoding them would be quantising a 2-bit model a second time. */
+static npk_status refuse_lattices(const npk_model *model, npk_error *err)
+{
+    size_t count = 0;
+    const npk_gguf_tensor *first = NULL;
+    for (size_t i = 0; i < model->gguf->tensor_count; i++)
+        if (npk_matches_any(model->gguf->tensors[i].type_name, "IQ1_* IQ2_* IQ3_*") && !count++)
+            first = &model->gguf->tensors[i];
+    if (!count)
+        return NPK_OK;
+    return npk_refuse(err,
+                      "%s: weights of 3 bits or less would be quantised twice, and answer badly. "
+                      "%s is %s (%zu such in all). "
+                      "Use this model's Q8_0 or BF16 file; or, for a smaller download, its Q4_K_M",
+                      model->path, npk_quoted(first->name).text, first->type_name, count);
+}
+
 static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 {
     npk_gguf *gguf;
@@ -159,6 +177,8 @@ static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 
     model->gguf = gguf;
     NPK_TRY(npk_gguf_read_config(model, job, err));
+    if (!job->options.allow_incomplete)
+        NPK_TRY(refuse_lattices(model, err));
     if (model->dims.head_dim % 2)
         return npk_refuse(err, "%s: the head size %" PRIu32 " is odd, so RoPE cannot pair it",
                           model->path, model->dims.head_dim);

@@ -4,6 +4,7 @@
 
 #include "format/gguf.h"
 #include "source/source.h"
+#include "source/stores.h"
 
 /* probe.c and list.c: hooks of npk_gguf_source. */
 bool npk_gguf_takes_file(const npk_file_probe *file);
@@ -11,9 +12,6 @@ npk_status npk_gguf_find_models(const npk_folder_probe *folder, npk_list *models
 npk_status npk_gguf_list(npk_listing *listing, const npk_input *input, const npk_model *model,
                          npk_error *err);
 
-/* store.c: a tensor's rows in the file's order. Refuses a type that we cannot decode. */
-npk_status npk_gguf_store(npk_arena *arena, const npk_gguf_tensor *tensor, bool round_scale,
-                          const npk_store **store, npk_error *err);
 double npk_gguf_store_rounding(const npk_store *store); /* what `round_scale` cost */
 
 /* config.c: finds the family and calls npk_model_set_config. */

@@ -7,24 +7,6 @@
 #include "format/foreign.h"
 #include "model/config.h"
 
-static npk_status refuse_quantised(const npk_json *config, const char *path, npk_error *err)
-{
-    static const struct {
-        const char *method, *label;
-    } methods[] = {{"gptq", "GPTQ"}, {"awq", "AWQ"}, {"fp8", "FP8"}, {"fbgemm_fp8", "FP8"}};
-    const npk_json *settings = npk_json_get(config, "quantization_config");
-    const char *label = npk_json_get_string(settings, "quant_method", NULL);
-    if (!label && npk_json_get(config, "quantization"))
-        label = "MLX";
-    if ((!label && !settings) || npk_equal(label, "mxfp4"))
-        return NPK_OK;
-    for (size_t i = 0; i < NPK_COUNT(methods); i++)
-        if (npk_equal(label, methods[i].method))
-            label = methods[i].label;
-    return npk_refuse(err, "%s: this checkpoint is quantised (%.40s); " NPK_HF_USE_THE_ORIGINAL,
-                      path, label ? label : "by an unnamed method");
-}
-
 /* A multimodal wrapper that we do not know may still hold a language model that we do. */
 static npk_status find_family(npk_json *config, const char *path, const npk_family **family,
                               npk_error *err)
@@ -64,8 +46,9 @@ static void flatten(npk_json *config)
     put_if_absent(config, "sliding_window_pattern",
                   npk_json_get(config, "_sliding_window_pattern"));
 
-    /* FastFlowLM would look for the towers that these describe. */
     npk_json_remove(config, "quantization_config");
+    npk_json_remove(config, "quantization");
+    /* FastFlowLM would look for the towers that these describe. */
     npk_json_remove(config, "vision_config");
     npk_json_remove(config, "audio_config");
 }
@@ -111,26 +94,21 @@ static npk_status apply_defaults(const npk_family *family, npk_json *config, npk
     "do_sample num_beam* num_return_* interpolate_factor vocab_size_* quantization* *hadamard* "   \
     "block_* conv_* norm_eps num_heads theta use_pos_enc decoder_sparse_step experts_per_token"
 
-static bool has_effect(const npk_json *value)
-{
-    return value && npk_json_as_bool(value, true) && npk_json_as_real(value, 1) != 0 &&
-           (npk_json_type_of(value) != NPK_JSON_ARRAY || npk_json_length(value));
-}
-
 static void notice_unknown_keys(npk_job *job, const npk_json *config)
 {
     npk_text keys = {0};
     for (npk_json_member m = {0}; npk_json_next(config, &m);)
-        if (has_effect(m.value) && !npk_dims_has_key(m.key) && !npk_arch_has_key(m.key) &&
+        if (npk_json_is_set(m.value) && !npk_dims_has_key(m.key) && !npk_arch_has_key(m.key) &&
             !npk_matches_any(m.key, HARMLESS_KEYS))
             npk_text_printf(&keys, ", %.60s", m.key);
     for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "rope_scaling"), &m);)
-        if (has_effect(m.value) && !npk_rope_has_key(m.key))
+        if (npk_json_is_set(m.value) && !npk_rope_has_key(m.key))
             npk_text_printf(&keys, ", rope_scaling.%.60s", m.key);
     npk_notice_unknown_keys(job, "config.json", &keys);
 }
 
-npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_error *err)
+npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_quant_scheme *scheme,
+                              npk_error *err)
 {
     npk_path path;
     npk_json *config = NULL;
@@ -140,8 +118,11 @@ npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_error *err)
                           model->dir);
     NPK_TRY(npk_path_join(&path, model->dir, "config.json", err));
     NPK_TRY(npk_read_model_json(model->dir, "config.json", &model->arena, &config, err));
-    NPK_TRY(refuse_quantised(config, model->path, err));
-    NPK_TRY(refuse_quantised(npk_json_get(config, "text_config"), model->path, err));
+    npk_status status = npk_quant_scheme_read(scheme, config, model->dir, &model->arena, err);
+    if (status != NPK_OK) {
+        npk_error_prefix(err, "%s", model->path);
+        return status;
+    }
     NPK_TRY(find_family(config, path.text, &family, err));
     flatten(config);
     NPK_TRY(apply_defaults(family, config, err));

@@ -26,16 +26,28 @@ static npk_status read_joined(const npk_store *store, npk_reader *reader, uint32
     return NPK_OK;
 }
 
+/* Pieces are whole bands, if they are to be read so. */
+static npk_status read_joined_groups(const npk_store *store, npk_reader *reader, uint32_t first,
+                                     const npk_groups *out, npk_error *err)
+{
+    const npk_store *const *pieces = ((const joined *)store)->pieces;
+    const npk_store *piece = pieces[first / pieces[0]->rows];
+    return piece->ops->groups(piece, reader, first % pieces[0]->rows, out, err);
+}
+
 npk_status npk_hf_join(npk_arena *arena, const npk_store *const *pieces, uint32_t count,
                        const npk_store **store, npk_error *err)
 {
-    static const npk_store_ops ops = {.floats = read_joined};
+    static const npk_store_ops ops = {.floats = read_joined, .groups = read_joined_groups};
     joined *self = npk_arena_alloc(arena, 1, sizeof *self);
     if (!self)
         return npk_no_memory(err);
     *self = (joined){*pieces[0], pieces};
     self->store.ops = &ops;
     self->store.rows *= count;
+    for (uint32_t i = 0; i < count; i++)
+        if (pieces[i]->codes != pieces[0]->codes || pieces[i]->rows % NPK_BAND_ROWS)
+            self->store.codes = NPK_CODES_NONE;
     *store = &self->store;
     return NPK_OK;
 }
@@ -93,8 +105,9 @@ npk_status npk_hf_transpose(npk_arena *arena, const npk_safetensors_entry *entry
     static const npk_store_ops ops = {.floats = read_transposed};
     NPK_TRY(npk_hf_store(arena, entry, store, err));
     uint64_t values = (uint64_t)(*store)->rows * (*store)->cols;
-    if (!values || entry->rank < 2 || values % (entry->shape[0] * cols) ||
-        values / cols > UINT32_MAX || (entry->rank > 2 && entry->shape[1] != cols))
+    if (!values || entry->rank < 2 || entry->row_stride || entry->col_stride ||
+        values % (entry->shape[0] * cols) || values / cols > UINT32_MAX ||
+        (entry->rank > 2 && entry->shape[1] != cols))
         return npk_refuse(err, "is not [experts, %" PRIu32 ", rows], as config.json implies", cols);
     transposed *self = npk_arena_alloc(arena, 1, sizeof *self);
     if (!self)

@@ -20,6 +20,8 @@ typedef struct {
 
 typedef struct {
     npk_model *model;
+    npk_quant_scheme scheme;
+    bool from_mlx;     /* whose Qwen3.5 has its norms as plain multipliers */
     npk_list tensors;  /* of source_tensor: the language model's */
     npk_index by_name; /* as the language model alone would name them */
 } loading;
@@ -29,48 +31,38 @@ static const char *after(const char *name, const char *prefix)
     return npk_starts_with(name, prefix) ? name + strlen(prefix) : name;
 }
 
-/* Multimodal checkpoints nest the language model, torch.compile and PEFT wrap it, and a model saved
- * without its head has no prefix at all. This is the name without any. */
-static const char *bare_name(const char *name)
-{
-    while (npk_matches_any(name, "model.* language_model.* _orig_mod.* base_model.* module.*"))
-        name = strchr(name, '.') + 1;
-    return name;
-}
-
 /* One shard stands for all. */
 static npk_status open_weights(npk_arena *arena, const npk_input *input, npk_safetensors **set,
                                npk_error *err)
 {
     bool shard = strstr(npk_path_file_name(input->file.text), "-of-") &&
-                 npk_dir_has(input->dir.text, "model.safetensors.index.json");
+                 (npk_dir_has(input->dir.text, "model.safetensors.index.json") ||
+                  npk_dir_has(input->dir.text, "pytorch_model.bin.index.json"));
     if (input->is_folder || shard)
         return npk_safetensors_open_folder(arena, input->dir.text, set, err);
     return npk_safetensors_open(arena, input->file.text, set, err);
 }
 
-/* For checkpoints whose config does not own up to it. */
-static const char *quantiser_of(const npk_safetensors_entry *entry)
-{
-    if (npk_ends_with(entry->name, ".qweight"))
-        return "GPTQ or AWQ";
-    if (npk_ends_with(entry->name, ".biases"))
-        return "MLX";
-    return npk_starts_with(entry->dtype, "F8") ? "FP8" : NULL;
-}
-
-static npk_status gather(loading *l, const npk_safetensors_entry *entry, npk_error *err)
+static npk_status gather(loading *l, npk_safetensors_entry *entry, npk_error *err)
 {
     npk_model *model = l->model;
-    const char *name = bare_name(entry->name);
-    if (npk_matches_any(name, "visual.* vision_tower.* vision_model.* audio_tower.* "
-                              "multi_modal_projector.* embed_vision.* embed_audio.*"))
+    const char *name = npk_hf_bare_name(entry->name);
+    if (npk_hf_is_tower(name))
         return npk_list_push(&model->dropped, &model->arena, (void *)entry->name, err);
     if (npk_ends_with(name, "rotary_emb.inv_freq")) /* a cache that old releases saved */
         return NPK_OK;
-    if (quantiser_of(entry))
-        return npk_refuse(err, "%s: this checkpoint is quantised (%s); " NPK_HF_USE_THE_ORIGINAL,
-                          model->path, quantiser_of(entry));
+    if (npk_matches_any(name, NPK_QUANT_PARTS)) /* found through the codes, or of no use */
+        return NPK_OK;
+    if (npk_matches_any(name, "*.qweight *.weight_packed"))
+        name =
+            npk_arena_printf(&model->arena, "%.*s.weight", (int)(strrchr(name, '.') - name), name);
+    if (!name)
+        return npk_no_memory(err);
+    if (npk_matches_any(name, "*conv1d.weight *.conv.weight") && entry->rank == 3 &&
+        entry->shape[1] > 1 && entry->shape[2] == 1) {
+        entry->rank = 2; /* MLX has [channels, kernel, 1] */
+        l->from_mlx = true;
+    }
     if (npk_index_get(&l->by_name, name)) {
         npk_notes_add(&model->refusals, entry->name, "is there twice, under two prefixes");
         return NPK_OK;
@@ -82,9 +74,12 @@ static npk_status gather(loading *l, const npk_safetensors_entry *entry, npk_err
 }
 
 /* Makes the store of a tensor that a rule has named for the first time, or notes why not. */
-static npk_status claim(npk_model *model, source_tensor *tensor, const npk_hf_place *place,
+static npk_status claim(const loading *l, source_tensor *tensor, const npk_hf_place *place,
                         uint64_t cols, npk_error *err)
 {
+    npk_model *model = l->model;
+    npk_quant_module module = {&l->scheme,      model->safetensors, tensor->entry,
+                               place->all_rows, (uint32_t)cols,     &model->arena};
     npk_error why;
     const npk_store *store = NULL;
     tensor->claimed = true;
@@ -93,7 +88,8 @@ static npk_status claim(npk_model *model, source_tensor *tensor, const npk_hf_pl
             ? npk_hf_mxfp4(&model->arena, tensor->entry, tensor->exponents, &store, &why)
         : place->transposed
             ? npk_hf_transpose(&model->arena, tensor->entry, (uint32_t)cols, &store, &why)
-            : npk_hf_store(&model->arena, tensor->entry, &store, &why);
+        : module.rows && module.cols ? npk_quant_store(&module, &store, &why)
+                                     : npk_hf_store(&model->arena, tensor->entry, &store, &why);
     if (status != NPK_OK)
         return npk_notes_absorb(&model->refusals, tensor->entry->name, status, &why, err);
     if (store->rows != place->all_rows || store->cols != cols)
@@ -135,7 +131,7 @@ static npk_status join_experts(loading *l, const npk_hf_place *place, uint64_t c
                                source_tensor *whole, npk_error *err)
 {
     npk_model *model = l->model;
-    const char *name = bare_name(place->name.text), *last = strrchr(name, '.') + 1;
+    const char *name = npk_hf_bare_name(place->name.text), *last = strrchr(name, '.') + 1;
     uint32_t matrices = npk_equal(last, "down_proj") ? 1 : 2,
              count = model->dims.experts * matrices, found = 0;
     const npk_store **pieces = npk_arena_alloc(&model->arena, count, sizeof(const npk_store *));
@@ -150,8 +146,8 @@ static npk_status join_experts(loading *l, const npk_hf_place *place, uint64_t c
                                               : "gate"));
         source_tensor *piece = npk_index_get(&l->by_name, own.text);
         if (piece)
-            NPK_TRY(claim(model, piece, &(npk_hf_place){.all_rows = place->all_rows / count}, cols,
-                          err));
+            NPK_TRY(
+                claim(l, piece, &(npk_hf_place){.all_rows = place->all_rows / count}, cols, err));
         else
             npk_notes_add(&model->refusals, own.text, "is missing; a %s model needs it",
                           model->family->name);
@@ -167,7 +163,7 @@ static npk_status find_experts(loading *l, const npk_hf_place *place, uint64_t c
                                source_tensor **source, npk_error *err)
 {
     npk_arena *arena = &l->model->arena;
-    const char *name = bare_name(place->name.text);
+    const char *name = npk_hf_bare_name(place->name.text);
     char *key = npk_arena_printf(arena, "%s", name), *folder = npk_arena_printf(arena, "%s", name);
     if (!key || !folder)
         return npk_no_memory(err);
@@ -192,7 +188,7 @@ static npk_status add_view(loading *l, const npk_rule *rule, int layer, npk_erro
     npk_model *model = l->model;
     const npk_dims *dims = &model->dims;
     npk_hf_place place = npk_hf_locate(model->family, rule, dims, layer);
-    source_tensor *source = npk_index_get(&l->by_name, bare_name(place.name.text));
+    source_tensor *source = npk_index_get(&l->by_name, npk_hf_bare_name(place.name.text));
     uint64_t cols = npk_extent_length(rule->cols, dims, layer);
     if (!source && place.experts)
         NPK_TRY(find_experts(l, &place, cols, &source, err));
@@ -202,17 +198,14 @@ static npk_status add_view(loading *l, const npk_rule *rule, int layer, npk_erro
         return NPK_OK;
     }
     if (!source->claimed)
-        NPK_TRY(claim(model, source, &place, cols, err));
+        NPK_TRY(claim(l, source, &place, cols, err));
     if (!source->store)
         return NPK_OK;
 
     npk_tensor *view;
     NPK_TRY(npk_model_add(model, npk_rule_name(rule, dims, layer).text, source->store, &view, err));
-    view->first_row = place.first_row;
-    view->rows = (uint32_t)npk_extent_length(rule->rows, dims, layer);
-    view->row_order = place.row_order;
-    view->addend = place.addend;
-    view->negate_exp = place.negate_exp;
+    npk_hf_place_view(&place, (uint32_t)npk_extent_length(rule->rows, dims, layer), view);
+    view->addend = l->from_mlx ? 0 : view->addend;
     return NPK_OK;
 }
 
@@ -244,7 +237,7 @@ static npk_status account_for_the_rest(const loading *l, npk_error *err)
     npk_model *model = l->model;
     for (size_t i = 0; i < l->tensors.count; i++) {
         const source_tensor *tensor = l->tensors.items[i];
-        if (!tensor->claimed && is_draft(model, bare_name(tensor->entry->name)))
+        if (!tensor->claimed && is_draft(model, npk_hf_bare_name(tensor->entry->name)))
             NPK_TRY(
                 npk_list_push(&model->dropped, &model->arena, (void *)tensor->entry->name, err));
         else if (!tensor->claimed)
@@ -258,7 +251,7 @@ static npk_status account_for_the_rest(const loading *l, npk_error *err)
 /* Of two tied tensors safetensors keeps one, and not always the embedding. */
 static npk_status take_head_as_embedding(loading *l, npk_error *err)
 {
-    const char *embedding = bare_name(NPK_EMBEDDING);
+    const char *embedding = npk_hf_bare_name(NPK_EMBEDDING);
     source_tensor *head = npk_index_get(&l->by_name, NPK_HEAD);
     if (!head || !is_tied(l->model) || npk_index_get(&l->by_name, embedding))
         return NPK_OK;
@@ -269,14 +262,14 @@ static npk_status take_head_as_embedding(loading *l, npk_error *err)
 /* transformers would apply it, so the weights alone are another model. */
 static npk_status refuse_adapter(const npk_model *model, npk_error *err)
 {
-    if (!npk_dir_has(model->dir, "adapter_model.safetensors") &&
-        !npk_dir_has(model->dir, "adapter_model.bin"))
+    if (model->options.takes_adapters || (!npk_dir_has(model->dir, "adapter_model.safetensors") &&
+                                          !npk_dir_has(model->dir, "adapter_model.bin")))
         return NPK_OK;
     return npk_refuse(err,
-                      "%s holds a LoRA adapter beside the weights, which we cannot merge. Merge it "
-                      "(PEFT's merge_and_unload); or, if the weights have it already, move "
-                      "the adapter_* files away",
-                      model->dir);
+                      "%s holds a LoRA adapter beside the weights. To merge it, add --lora %s; or, "
+                      "if the weights have it already, move the adapter_* files away",
+                      model->dir,
+                      npk_shell_word(model->input.is_folder ? model->path : model->dir).text);
 }
 
 static void prefer_own_head(npk_model *model, npk_job *job)
@@ -296,7 +289,7 @@ static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 
     model->dir = model->input.dir.text;
     NPK_TRY(refuse_adapter(model, err));
-    NPK_TRY(npk_hf_read_config(model, job, err));
+    NPK_TRY(npk_hf_read_config(model, job, &l.scheme, err));
     NPK_TRY(open_weights(&model->arena, &model->input, &set, err));
     model->safetensors = set;
     for (size_t i = 0; i < set->entries.count; i++)
@@ -310,12 +303,17 @@ static npk_status load(npk_model *model, npk_job *job, npk_error *err)
 
 static bool takes_file(const npk_file_probe *file)
 {
-    return file->framed != NULL;
+    return file->framed ||
+           (memcmp(file->head, "PK\3\4", 4) == 0 && npk_ends_with(file->path, ".bin"));
 }
 
 static npk_status find_models(const npk_folder_probe *folder, npk_list *models, npk_error *err)
 {
-    return npk_has_safetensors(folder) ? npk_list_push(models, folder->arena, "", err) : NPK_OK;
+    bool has_torch = !npk_first_with_extension(folder, ".gguf") &&
+                     (npk_dir_has(folder->dir, "pytorch_model.bin") ||
+                      npk_dir_has(folder->dir, "pytorch_model.bin.index.json"));
+    return npk_has_safetensors(folder) || has_torch ? npk_list_push(models, folder->arena, "", err)
+                                                    : NPK_OK;
 }
 
 static npk_status check_tail(const npk_model *model, npk_error *err)

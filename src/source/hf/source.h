@@ -3,10 +3,7 @@
 #define NPK_SOURCE_HF_SOURCE_H
 #include "codec/floats.h"
 #include "source/source.h"
-
-/* store.c: a tensor of floats as a matrix. Refuses any other dtype. */
-npk_status npk_hf_store(npk_arena *arena, const npk_safetensors_entry *entry,
-                        const npk_store **store, npk_error *err);
+#include "source/stores.h"
 
 npk_float_type npk_hf_float_type(const npk_store *store); /* of one that npk_hf_store made */
 

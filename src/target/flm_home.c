@@ -1,9 +1,10 @@
-#include "command/install/flm_home.h"
+#include "target/flm_home.h"
 
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/text.h"
 
 #define LIST_NAME    "model_list.json"
@@ -110,6 +111,39 @@ npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *e
     return npk_fail(err, NPK_ERR_SYSTEM,
                     "cannot find FastFlowLM's " LIST_NAME " by FLM_CONFIG_PATH, beside flm, or in "
                     "/opt/fastflowlm/share/flm. Install FastFlowLM, or name the folder with --flm");
+}
+
+npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list *installed,
+                                  npk_error *err)
+{
+    npk_flm_home home;
+    npk_json *list;
+    npk_path models, dir;
+    npk_status status = npk_flm_home_find(&home, share, err);
+    if (status != NPK_OK)
+        return share ? status : NPK_OK;
+    NPK_TRY(npk_json_load(npk_os_kind(home.list.text) == NPK_MISSING ? home.stock_list.text
+                                                                     : home.list.text,
+                          arena, &list, err));
+    NPK_TRY(npk_path_from(&models, home.root.text,
+                          npk_json_get_string(list, "model_path", "models"), err));
+    for (npk_json_member model = {0}; npk_json_next(npk_json_get(list, "models"), &model);) {
+        for (npk_json_member size = {0}; npk_json_next(model.value, &size);) {
+            const char *name = npk_json_get_string(size.value, "name", "");
+            NPK_TRY(npk_path_join(&dir, models.text, name, err));
+            if (!npk_path_is_entry_name(name) || npk_os_kind(dir.text) != NPK_DIRECTORY)
+                continue;
+            npk_flm_installed *found = npk_arena_alloc(arena, 1, sizeof *found);
+            NPK_TRY(npk_list_push(installed, arena, found, err));
+            *found = (npk_flm_installed){
+                npk_arena_printf(arena, "%s:%s", model.key, size.key),
+                npk_arena_printf(arena, "%s", dir.text),
+                npk_json_get_string(npk_json_get(size.value, NPK_FLM_OURS), "base", NULL)};
+            if (!found->tag || !found->dir)
+                return npk_no_memory(err);
+        }
+    }
+    return NPK_OK;
 }
 
 npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_path *kernels,

@@ -2,9 +2,10 @@
  *
  * What came with FastFlowLM is only ever read. It takes one list and one folder of kernels, so a
  * user's own must hold the stock entries too, and be named in the environment. */
-#ifndef NPK_COMMAND_INSTALL_FLM_HOME_H
-#define NPK_COMMAND_INSTALL_FLM_HOME_H
+#ifndef NPK_TARGET_FLM_HOME_H
+#define NPK_TARGET_FLM_HOME_H
 
+#include "base/collections.h"
 #include "base/path.h"
 
 typedef struct {
@@ -13,6 +14,18 @@ typedef struct {
     npk_path list, kernels;                /* the user's, which need not exist yet */
     bool list_is_named, kernels_are_named; /* by $FLM_CONFIG_PATH and $FLM_XCLBIN_PATH */
 } npk_flm_home;
+
+/* The key that marks an entry of the list as ours. */
+#define NPK_FLM_OURS "npu_pack"
+
+typedef struct {
+    const char *tag, *dir;
+    const char *base; /* the tag that we installed it as a stand-in for; NULL if it is not ours */
+} npk_flm_installed;
+
+/* Appends each model of the list whose folder is there. Without FastFlowLM there are none. */
+npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list *installed,
+                                  npk_error *err);
 
 npk_status npk_flm_root(npk_path *root, npk_error *err);
 
