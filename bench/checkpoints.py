@@ -1,4 +1,4 @@
-"""Times `import --quantiser search` of each kind of checkpoint, at Qwen3-0.6B's shape, beside `cp`."""
+"""Times the import of each kind of checkpoint, at Qwen3-0.6B's shape, beside `cp`."""
 
 from pathlib import Path
 

@@ -8,6 +8,7 @@ import timing
 from block_models import write_qwen3
 from talking_models import Spec, Type
 
+SEARCH = ("--quantiser", "search")  # calibration.py times the default
 QWEN3_0_6B = Spec(
     "qwen3",
     hidden=1024,
@@ -46,12 +47,12 @@ def measure(folder: Path, type_of: Callable[[str], Type], limit: float) -> None:
     label = type_of.__name__.upper()
     source = write_qwen3(folder / "model.gguf", QWEN3_0_6B, type_of)
     kept, output = folder / "kept", folder / "output"
-    memory = timing.peak_memory("import", source, "-o", kept)
+    memory = timing.peak_memory("import", source, "-o", kept, *SEARCH)
     larger = max(source, kept, key=timing.size_of)
     seconds = timing.interleaved_medians(
         {
             "cp": timing.cp_case(larger, folder / "copy"),
-            "import": timing.program_case("import", source, "-o", output, output=output),
+            "import": timing.program_case("import", source, "-o", output, *SEARCH, output=output),
         }
     )
     print(
@@ -68,7 +69,9 @@ def main() -> None:
         for type_of, limit in ((q4_1, 1.5), (q4_k_m, 3), (bf16, 3)):
             measure(folder, type_of, limit)
         source = write_qwen3(folder / "model.gguf", QWEN3_32B_LAYER, q4_k_m)
-        memory = timing.peak_memory("import", source, "-o", folder / "wide", "--threads", 64)
+        memory = timing.peak_memory(
+            "import", source, "-o", folder / "wide", "--threads", 64, *SEARCH
+        )
         timing.judge("peak memory, 32B widths, 64 threads", memory, 256, " MiB")
 
 

@@ -27,6 +27,21 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
+def bar(x: float, y: float, width: float, fill: str, label: str) -> list[str]:
+    shape = f'<rect x="{x}" y="{y}" width="{width:.1f}" height="18" fill="{fill}"/>'
+    return [shape, text(x + width + 6, y + 14, label)]
+
+
+def framed(shapes: list[str], width: int, height: int) -> str:
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
+        f'font-family="system-ui, sans-serif" font-size="13" fill="{INK}">'
+    )
+    return "\n".join(
+        [opening, f'<rect width="{width}" height="{height}" fill="#fff"/>', *shapes, "</svg>\n"]
+    )
+
+
 def panel(report: Any, formats: list[str], m: int, left: int) -> list[str]:
     """One M's bars, on a scale of their own."""
     rows = [find(report, fmt, m) for fmt in formats]
@@ -35,8 +50,7 @@ def panel(report: Any, formats: list[str], m: int, left: int) -> list[str]:
     for i, row in enumerate(rows):
         y, width = TOP + i * ROW, row["median_ms"] * scale
         fill = PEER_BAR if row["name"] == "peer" else OUR_BAR
-        shapes.append(f'<rect x="{left}" y="{y}" width="{width:.1f}" height="18" fill="{fill}"/>')
-        shapes.append(text(left + width + 6, y + 14, f"{row['median_ms']:#.3g}".rstrip(".")))
+        shapes += bar(left, y, width, fill, f"{row['median_ms']:#.3g}".rstrip("."))
     if m == 1:
         x, bottom = left + find(report, None, None)["median_ms"] * scale, TOP + len(rows) * ROW
         shapes.append(
@@ -55,7 +69,6 @@ def draw(report: Any) -> str:
     shape = f"K = {report['k']}, N = {report['n']}"
     method = f"{shape}, one thread, {report['cpu'].upper()}, medians of one interleaved run"
     shapes = [
-        f'<rect width="{width}" height="{height}" fill="#fff"/>',
         text(
             16,
             26,
@@ -68,11 +81,7 @@ def draw(report: Any) -> str:
         shapes.append(text(LEFT - 10, TOP + i * ROW + 14, LABELS[fmt], 'text-anchor="end"'))
     for i, m in enumerate(batches):
         shapes += panel(report, formats, m, LEFT + i * PANEL)
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
-        f'font-family="system-ui, sans-serif" font-size="13" fill="{INK}">'
-    )
-    return "\n".join([opening, *shapes, "</svg>\n"])
+    return framed(shapes, width, height)
 
 
 def main() -> None:

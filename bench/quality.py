@@ -9,12 +9,14 @@ PATH. Each --calibrate takes minutes.
 import argparse
 import inspect
 import json
+import shutil
 import textwrap
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
 import smollm2
+from quality_chart import draw
 from timing import execute, judge, npu_pack, ram_disk
 
 METHODS = {
@@ -86,12 +88,18 @@ def main() -> None:
     parser.add_argument("--text", type=Path, help="measure on this, not on the built-in text")
     parser.add_argument("--as-flm", action="store_true")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep and find the models")
-    options = parser.parse_args()
+    parser.add_argument("--chart", type=Path, help="an SVG to draw the figures in")
+    options, figures = parser.parse_args(), {}
+    if not shutil.which("llama-imatrix"):
+        print("skipped: there is no llama-imatrix on PATH")
+        return
     with ram_disk(0 if options.keep else 5_000_000_000) as temporary:
         for size in options.size or LIMITS:
             folder = (options.keep or temporary) / size
             folder.mkdir(parents=True, exist_ok=True)
-            print(json.dumps({size: measure(size, folder, options)}))
+            figures[size] = measure(size, folder, options)
+    if options.chart:
+        options.chart.write_text(draw(figures))
 
 
 if __name__ == "__main__":

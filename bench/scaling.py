@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+from import_q4nx import SEARCH
 from timing import (
     LAUNCHER,
     PROGRAM,
@@ -40,10 +41,10 @@ def time_scaling(folder: Path) -> None:
     for count in COUNTS:
         model = tiny_model(layers=count // TENSORS_PER_LAYER, width=32)
         source, packed = model.write(folder / f"{count}.gguf"), folder / str(count)
-        npu_pack("import", source, "-o", packed)
+        npu_pack("import", source, "-o", packed, *SEARCH)
         commands.setdefault("info on the GGUF", {})[count] = ["info", source]
         commands.setdefault("info on the directory", {})[count] = ["info", packed]
-        commands.setdefault("import", {})[count] = ["import", source, "-o", folder / "out"]
+        commands.setdefault("import", {})[count] = ["import", source, "-o", folder / "out", *SEARCH]
         commands.setdefault("verify --against", {})[count] = ["verify", packed, "--against", source]
 
     print(

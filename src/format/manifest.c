@@ -116,6 +116,8 @@ static npk_status add_tensor(npk_manifest *manifest, fields *f, const char *orig
     for (npk_choice choice = 0; choice < NPK_COUNT(choice_names); choice++)
         if (npk_equal(npk_json_get_string(f->object, "quantiser", "search"), choice_names[choice]))
             tensor->choice = choice;
+    if (npk_json_get(f->object, "balanced_by"))
+        tensor->balanced_by = get_string(f, "balanced_by");
     tensor->error = npk_json_get_real(f->object, "error", -1);
     check(f, "error", tensor->error >= 0);
     tensor->checksum = get_checksum(f, "checksum");
@@ -289,6 +291,8 @@ static npk_json *tensor_json(const npk_manifest_tensor *tensor)
     npk_json_put_string(object, "route", route_names[tensor->route]);
     if (tensor->route == NPK_ROUTE_REQUANT)
         npk_json_put_string(object, "quantiser", choice_names[tensor->choice]);
+    if (tensor->balanced_by)
+        npk_json_put_string(object, "balanced_by", tensor->balanced_by);
     npk_json_put(object, "error", npk_json_real(tensor->error, ERROR_DIGITS));
     npk_json_put_checksum(object, "checksum", tensor->checksum);
     npk_json_put_int(object, "piece_bytes", tensor->piece_bytes);

@@ -34,7 +34,8 @@ typedef struct {
     const char *source, *source_type;
     npk_route route;
     npk_choice choice;
-    double error; /* relative RMS, against the source */
+    const char *balanced_by; /* see npk_tensor; or NULL */
+    double error;            /* relative RMS, against the source */
     uint64_t checksum, piece_bytes;
     uint64_t source_digest; /* see npk_reader_digest; 0 if there is none */
 } npk_manifest_tensor;

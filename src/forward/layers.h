@@ -24,6 +24,7 @@ typedef struct {
  * own, `run` is out(combine(in(x))). */
 typedef struct npk_block {
     npk_block_kind kind;
+    const char *norm_name;         /* of `norm`'s rule */
     const float *norm, *post_norm; /* each may be NULL */
     const float *stream_gain;      /* then multiplies the whole stream; or NULL */
     npk_status (*run)(npk_net *net, const struct npk_block *block,

@@ -79,6 +79,7 @@ static npk_status open_block(npk_net *net, int layer, const npk_block_recipe *re
         [NPK_BLOCK_LAYER_INPUT] = npk_layer_input_open,
     };
     block->kind = recipe->kind;
+    block->norm_name = recipe->norm;
     block->run = run_plain;
     NPK_TRY(openers[recipe->kind](net, layer, block, err));
     NPK_TRY(npk_net_floats(net, layer, recipe->post_norm, &block->post_norm, err));
@@ -108,7 +109,7 @@ static npk_status open_ends(npk_net *net, npk_error *err)
     if (!net->embedding)
         return npk_refuse(err, "%s has no tensor " NPK_EMBEDDING, model->path);
 
-    NPK_TRY(npk_net_floats(net, -1, "model.norm.weight", &net->final_norm, err));
+    NPK_TRY(npk_net_floats(net, -1, NPK_FINAL_NORM, &net->final_norm, err));
     NPK_TRY(npk_linear_open(net, -1, head, &net->head, err));
     return npk_positions_open(net, err);
 }

@@ -8,8 +8,9 @@
 #include "model/arch.h"
 #include "model/tensor.h"
 
-#define NPK_EMBEDDING "model.embed_tokens.weight"
-#define NPK_HEAD      "lm_head.weight"
+#define NPK_EMBEDDING  "model.embed_tokens.weight"
+#define NPK_HEAD       "lm_head.weight"
+#define NPK_FINAL_NORM "model.norm.weight"
 
 /* The engine rotates the input of a head's images with this block, whatever the config says. */
 enum { NPK_HEAD_FOLD_BLOCK = 1024 };
@@ -43,6 +44,7 @@ typedef struct npk_model {
     npk_dims dims;
     npk_arch arch;
 
+    bool balanced;    /* calibration has rescaled its norms against the matrices that read them */
     bool tied;        /* the head is the embedding */
     npk_list tensors; /* of npk_tensor. A tied model has a head too: a view of the embedding. */
     npk_index by_name;

@@ -46,7 +46,8 @@ npk_tensor npk_tensor_of(const char *name, const npk_store *store)
 
 bool npk_tensor_is_transformed(const npk_tensor *tensor)
 {
-    return tensor->unrotate_block || tensor->negate_exp || tensor->gain != 0 || tensor->addend != 0;
+    return tensor->unrotate_block || tensor->negate_exp || tensor->gain != 0 ||
+           tensor->addend != 0 || tensor->column_gains;
 }
 
 /* Whether the view can move codes in runs of `unit` columns. */
@@ -193,7 +194,11 @@ npk_status npk_tensor_floats(const npk_tensor *tensor, npk_reader *reader, uint3
         NPK_TRY(blame(tensor, transform(tensor, reader->cpu, values, run, err), err));
         done += run.count;
     }
-    return move_columns(tensor, reader, out, count, sizeof(float), 1, err);
+    NPK_TRY(move_columns(tensor, reader, out, count, sizeof(float), 1, err));
+    for (size_t row = 0; tensor->column_gains && row < count; row++)
+        for (size_t k = 0; k < tensor->cols; k++)
+            out[row * tensor->cols + k] *= tensor->column_gains[k];
+    return NPK_OK;
 }
 
 npk_status npk_tensor_groups(const npk_tensor *tensor, npk_reader *reader, uint32_t first,

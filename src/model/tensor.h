@@ -79,6 +79,9 @@ typedef struct {
     bool negate_exp; /* x becomes -exp(x) */
     float gain;      /* 0 means 1 */
     float addend;
+    const float
+        *column_gains; /* [cols], or NULL. They even out a matrix, and its norm undoes them. */
+    const char *balanced_by; /* that norm's name */
 
     bool outside_fold; /* its input is not rotated, so it must not pass for ternary */
     double read_error; /* relative; not 0 only where a lossy reading was asked for */

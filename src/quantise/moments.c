@@ -9,7 +9,7 @@
 #include "kernel/product.h"
 #include "quantise/tokens.h"
 
-enum { STAGED_TOKENS = 1024, BLOCK = 64, TRIALS = 256 };
+enum { STAGED_TOKENS = 1024, BLOCK = 64, TRIALS = 64 };
 
 /* Shares of H's diagonal that are added to it: of each entry, where there are as many tokens as
  * columns; of the first tokens' part; and of the mean. */

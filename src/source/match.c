@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "model/config.h"
+#include "q4nx/container.h"
 #include "source/source.h"
 #include "target/flm_bases.h"
 
@@ -97,13 +98,27 @@ static npk_status drop_refused(npk_model *model, npk_error *err)
     return NPK_OK;
 }
 
+/* A head that was rescaled is no longer the embedding, whatever the config says. */
+static void note_balancing(npk_model *model)
+{
+    const npk_manifest *manifest = model->container->manifest;
+    for (size_t i = 0; manifest && i < manifest->tensors.count; i++) {
+        const npk_manifest_tensor *record = manifest->tensors.items[i];
+        model->balanced |= record->balanced_by != NULL;
+        if (npk_equal(record->balanced_by, NPK_FINAL_NORM))
+            npk_json_put_bool(model->config, "tie_word_embeddings", model->tied = false);
+    }
+}
+
 npk_status npk_model_finish(npk_model *model, npk_error *err)
 {
     NPK_TRY(npk_model_tie_head(model, err));
     NPK_TRY(match_rules(model, err));
     NPK_TRY(drop_refused(model, err));
     model->tied |= npk_json_get_bool(model->config, "tie_word_embeddings", false);
-    if (!model->container)
+    if (model->container)
+        note_balancing(model);
+    else
         model->family = npk_flm_family_by_shape(model->family, &model->dims);
     model->arch = npk_arch_read(model->config, model->family, &model->dims, &model->refusals);
     if (!model->container) {

@@ -1,6 +1,5 @@
 """Small sound inputs for each fuzz target, made afresh for every run."""
 
-import json
 import struct
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Random codes in each quantising tool's layout, at any size, with the values that they stand for."""
+"""Random codes in each quantising tool's layout, with the values that they stand for."""
 
 import json
 import struct

@@ -78,13 +78,29 @@ def test_the_bytes_depend_on_neither_threads_nor_cpu(tmp_path, family):
         assert len(made) == 1
 
 
-def test_nothing_but_the_4_bit_matrices_changes(source, tmp_path):
+def test_the_default_changes_no_norm_and_calibration_nothing_else(source, tmp_path):
     containers = []
     for flags in SEARCH, [], CALIBRATE:
         run("import", source, "-o", tmp_path / "out", "--force", *flags)
         entries = read_container(tmp_path / "out/model.q4nx")
         containers.append({name: e for name, e in entries.items() if e.dtype != "I8"})
-    assert containers[0] == containers[1] == containers[2] != {}
+    assert containers[0] == containers[1]
+    changed = {name for name in containers[0] if containers[0][name] != containers[2][name]}
+    assert changed == {name for name in entries if "layernorm" in name} | {"model.norm.weight"}
+
+
+@pytest.mark.parametrize("target", ["flm", "1bit"])
+def test_a_tied_head_is_balanced_only_where_it_is_read_apart(tmp_path, target):
+    model, out = uneven("qwen3"), tmp_path / "out"
+    model.config["tie_word_embeddings"] = True
+    del model.tensors["lm_head.weight"]
+    source = model.save(tmp_path / "source")
+    assert divergence(source, out, "--target", target, *CALIBRATE) < 0.05
+    assert report("info", out)["model"]["tied"] == (target == "1bit")
+    run("import", out, "-o", tmp_path / "moved", "--target", "1bit")
+    config = json.loads((tmp_path / "moved/config.json").read_text())
+    assert config["tie_word_embeddings"] == (target == "1bit")
+    assert "is calibrated" in refusal("import", out, "-n", "--lora", source)
 
 
 def test_weights_that_lie_on_a_grid_stay_exact(tmp_path):
@@ -130,17 +146,21 @@ def test_without_a_tokenizer_random_ids_serve(tmp_path):
     assert divergence(source, tmp_path / "out") < 0.8 * divergence(source, tmp_path / "s", *SEARCH)
 
 
-@pytest.mark.parametrize("flags", [[], CALIBRATE])
-def test_damage_fails_verify_even_without_the_checksums(source, tmp_path, flags):
+@pytest.mark.parametrize(
+    ("flags", "damaged", "blamed"),
+    [([], DOWN, DOWN), (CALIBRATE, DOWN, DOWN), (CALIBRATE, "model.norm.weight", "lm_head.weight")],
+)
+def test_damage_shows_in_the_values_too(source, tmp_path, flags, damaged, blamed):
     run("import", source, "-o", tmp_path / "out", *flags)
     path = tmp_path / "out/model.q4nx"
     entries = read_container(path)
-    entries[DOWN].data[1024:5120] = entries[DOWN].data[1024:5120][::-1]
+    data = entries[damaged].data
+    data[-512:] = data[-480:] + data[-512:-480]
     write_container(path, entries)
-    assert not report("verify", tmp_path / "out", "--against", source, status=1)["ok"]
-    (tmp_path / "out/npu-pack.json").unlink()
-    problems = report("verify", tmp_path / "out", "--against", source, status=1)["problems"]
-    assert [problem["tensor"] for problem in problems] == [DOWN]
+    found = report("verify", tmp_path / "out", "--against", source, status=1)
+    manifest = json.loads((tmp_path / "out/npu-pack.json").read_text())
+    assert {damaged, blamed} <= {problem["tensor"] for problem in found["problems"]}
+    assert all(tensor["error"] < 0.3 for tensor in manifest["tensors"])
 
 
 def test_rare_experts_get_the_quick_recipe(tmp_path):
@@ -176,7 +196,7 @@ def test_memory_limits_the_tokens(source, tmp_path):
     tight = calibration_on(source, tmp_path / "text", "--memory", "180M")
     assert tight["tokens"] < roomy["tokens"] == 32768
     assert tight["expected_bytes"] <= 180e6 < roomy["expected_bytes"]
-    assert 0 < tight["expected_seconds"]
+    assert tight["expected_seconds"] > 0
     assert "at least" in refusal(
         "import", source, "-n", "--calibrate", "--memory", "1MiB", status=2
     )

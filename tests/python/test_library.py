@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 from fastflowlm import lay_out
 from hf_folder import checkpoint, read_safetensors
-from library import read_model
 from library import (
     Conversion,
     Evaluate,
@@ -25,6 +24,7 @@ from library import (
     Options,
     call,
     command,
+    read_model,
 )
 from program import ROOT, report, run
 from raw_files import tiny_model

@@ -130,7 +130,7 @@ static npk_status guide_quickly(npk_quantiser *q, npk_writer *writer, npk_error 
     q->tokens = q->corpus.tokens.count;
     if (status == NPK_OK)
         status =
-            npk_follow_recipe(q->job, model, writer, &q->corpus, false, &q->rare_experts, &why);
+            npk_follow_recipe(q->job, q->plan, writer, &q->corpus, false, &q->rare_experts, &why);
     if (status != NPK_ERR_INPUT)
         return status == NPK_OK ? NPK_OK : npk_fail(err, status, "%s", why.message);
     npk_notice(q->job, "the model cannot be run, so codes are chosen by the plain search: %.*s",
@@ -146,8 +146,7 @@ static npk_status guide(npk_quantiser *q, npk_choice choice, npk_writer *writer,
         npk_job_begin(q->job, choice == NPK_CHOSEN_BY_CALIBRATION ? "calibrate" : "quantise",
                       q->guided_bytes);
     if (choice == NPK_CHOSEN_BY_CALIBRATION)
-        return npk_follow_recipe(q->job, q->plan->model, writer, &q->corpus, true, &q->rare_experts,
-                                 err);
+        return npk_follow_recipe(q->job, q->plan, writer, &q->corpus, true, &q->rare_experts, err);
     if (choice == NPK_CHOSEN_BY_IMATRIX)
         NPK_TRY(npk_importance_write(q->plan, &q->importance, writer, &done, err));
     return done ? NPK_OK : guide_quickly(q, writer, err);

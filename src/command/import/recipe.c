@@ -39,6 +39,8 @@ static npk_status fit_readers(npk_streams *s, const npk_block *block, float firs
     }
     for (size_t token = 0; token < s->count; token++)
         s->weights[token] = 1;
+    if (s->last == NPK_WRITTEN)
+        NPK_TRY(npk_balance(s, block, err));
     npk_sample sample = sample_of(s, &block->in, first_share);
     sample.misses_are_inputs = true;
     return npk_streams_fit(s, &block->in, 0, &sample, s->last == NPK_WRITTEN, written, err);
@@ -121,17 +123,19 @@ static npk_status fit_model(npk_streams *s, const npk_model *model, npk_arena *a
             for (npk_stream_id stream = NPK_EXACT; stream <= s->last; stream++)
                 NPK_TRY(npk_streams_advance(s, block, stream, err));
     }
-    npk_block head = {.norm = net->final_norm, .in = net->head};
+    npk_block head = {.norm_name = NPK_FINAL_NORM, .norm = net->final_norm, .in = net->head};
     return fit_readers(s, &head, FIRST_ELSEWHERE, NULL, err);
 }
 
-npk_status npk_follow_recipe(npk_job *job, const npk_model *model, npk_writer *writer,
+npk_status npk_follow_recipe(npk_job *job, const npk_plan *plan, npk_writer *writer,
                              const npk_corpus *corpus, bool full, size_t *rare_experts,
                              npk_error *err)
 {
     npk_arena arena = {0};
     npk_streams s = {job, NULL, writer, corpus, .last = full ? NPK_WRITTEN : NPK_EXACT};
-    npk_status status = fit_model(&s, model, &arena, err);
+    /* Only FastFlowLM is known to use the stored head of a tied model. */
+    s.may_balance_head = !plan->model->tied || plan->encoding->target == &npk_flm;
+    npk_status status = fit_model(&s, plan->model, &arena, err);
     *rare_experts = s.rare_experts;
     npk_arena_free(&arena);
     return status;
@@ -151,7 +155,7 @@ npk_recipe_cost npk_full_recipe_cost(const npk_model *model)
         double used = 2 * weights * (routed ? model->arch.active_experts / dims->experts : 1);
         widest = fmax(widest, cols);
         cost.forward_flops += used;
-        cost.fixed_flops += weights * (3 * cols + 20000); /* feedback, offsets and the search */
+        cost.fixed_flops += weights * (3 * cols + 5000); /* feedback, offsets and the search */
         if (tensor->layer < 0)
             continue;
         /* Two streams, and the moments; matrices that read the stream share theirs. */

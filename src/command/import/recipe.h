@@ -10,7 +10,7 @@
 #include "command/import/write.h"
 
 /* *rare_experts counts those that saw too few tokens for the full recipe. */
-npk_status npk_follow_recipe(npk_job *job, const npk_model *model, npk_writer *writer,
+npk_status npk_follow_recipe(npk_job *job, const npk_plan *plan, npk_writer *writer,
                              const npk_corpus *corpus, bool full, size_t *rare_experts,
                              npk_error *err);
 

@@ -18,6 +18,7 @@ typedef struct {
     npk_writer *writer;
     const npk_corpus *corpus;
     npk_stream_id last; /* the stream whose inputs are sampled; NPK_WRITTEN in the full recipe */
+    bool may_balance_head;
     size_t rare_experts;
 
     npk_batch *batches, *batches_end;
@@ -57,6 +58,10 @@ bool npk_streams_want(const npk_streams *s, const npk_linear *linear, uint32_t e
 
 /* The weight of a token whose errors count against this row: one over its mean square. */
 float npk_weight_against(const npk_streams *s, const float *row);
+
+/* balance.c: rescales the columns of the matrices that read a block's norm, that norm, and the
+ * inputs and misses in hand. The model computes what it did. */
+npk_status npk_balance(npk_streams *s, const npk_block *block, npk_error *err);
 
 /* recipe_experts.c */
 npk_status npk_fit_experts(npk_streams *s, npk_block *block, npk_error *err);

@@ -240,6 +240,9 @@ npk_status npk_write_rest(npk_writer *w, uint64_t *clamped, npk_error *err)
         step->record.checksum = state->total.checksum;
         step->record.source_digest = state->total.digest;
         step->record.choice = state->choice;
+        step->record.balanced_by = step->slot->parts[0]->balanced_by;
+        if (step->record.balanced_by && step->record.route == NPK_ROUTE_EXACT)
+            step->record.route = NPK_ROUTE_REPACK;
         step->record.error =
             hypot(step->slot->parts[0]->read_error, npk_relative_error(&state->total.loss));
     }

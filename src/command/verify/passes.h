@@ -23,6 +23,10 @@ typedef struct {
 /* bytes.c: checksums, reserved codes, NaN, padding, and what chunks give away. */
 npk_status npk_verify_bytes(npk_verifier *v, npk_error *err);
 
+/* balance.c: rescales the source as calibration did, by the ratios of the two models' norms. A
+ * wrong norm then shows in the matrices that read it. */
+npk_status npk_balance_source(npk_verifier *v, npk_error *err);
+
 /* values.c: every weight against the source. Adds "errors" to `report`, worst first. */
 npk_status npk_verify_values(npk_verifier *v, npk_json *report, npk_error *err);
 

@@ -149,6 +149,8 @@ static npk_status do_checks(npk_verifier *v, const char *path, const char *again
         NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONTAINER_FILE,
                                  npk_safetensors_check_tail(v->header, &reason), &reason, err));
     NPK_TRY(npk_verify_bytes(v, err));
+    if (v->model && v->source)
+        NPK_TRY(npk_balance_source(v, err));
     bool has_config = v->model && v->model->container->has_config;
     if (has_config)
         NPK_TRY(npk_verify_config(v, err));

@@ -98,10 +98,11 @@ static npk_status merge(npk_adapter *adapter, const char *name, npk_error *err)
     npk_model *model = adapter->model;
     npk_path own_name;
     size_t changed = 0;
-    if (model->fold)
-        return npk_refuse(
-            err, "%s is folded, and cannot take an adapter; merge it into the unfolded model",
-            model->path);
+    if (model->fold || model->balanced)
+        return npk_refuse(err,
+                          "%s is %s, so no adapter fits its matrices; merge it into the model that "
+                          "this was made from",
+                          model->path, model->fold ? "folded" : "calibrated");
     NPK_TRY(npk_notes_refuse(&model->refusals, model->path, err));
     NPK_TRY(read_changes(adapter, name, err));
     NPK_TRY(npk_notes_refuse(&adapter->refusals, name, err));
