@@ -10,7 +10,7 @@ import json
 import shutil
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,9 @@ class Case:
     import_flags: tuple[str, ...] = ()
 
 
-def dense(kind: Type, family: str, *sizes: int, **more: Any) -> Case:
+def dense(kind: Type, family: str, *sizes: Any, **more: Any) -> Case:
     """`sizes` are the first of a Geometry: a released model's, with fewer layers."""
-    geometry = Geometry(family, *sizes, tied=True, **more)
+    geometry = replace(Geometry(family, *sizes), tied=True, **more)
     return Case(lambda path: write_family(path, geometry, lambda _: kind), 3.5, 1.0, None)
 
 

@@ -41,13 +41,6 @@ static char *cut(char *at, char *mark)
     return *mark ? at + 1 : at;
 }
 
-static char *take_revision(npk_repository *r, char *rest, char *mark)
-{
-    size_t fixed = npk_starts_with(rest, "refs/pr/") ? strlen("refs/pr/") : 0;
-    r->revision = rest;
-    return cut(rest + fixed + strcspn(rest + fixed, ":/"), mark);
-}
-
 npk_status npk_repository_parse(npk_repository *r, npk_error *err)
 {
     const char *address = past_host(r->given),
@@ -62,11 +55,13 @@ npk_status npk_repository_parse(npk_repository *r, npk_error *err)
         rest = strchr(rest, '/') + 1;
         mark = '@';
     }
-    char *revision = mark == '@' ? rest : NULL;
-    if (revision)
-        rest = take_revision(r, revision, &mark);
-    if (revision)
+    if (mark == '@') {
+        char *revision = rest;
+        rest += npk_starts_with(rest, "refs/pr/") ? strlen("refs/pr/") : 0;
+        rest = cut(rest + strcspn(rest, ":/"), &mark);
         NPK_TRY(npk_http_unescape(revision, err));
+        r->revision = revision;
+    }
     if (address)
         NPK_TRY(npk_http_unescape(rest, err));
     for (size_t length = strlen(rest); length && rest[length - 1] == '/';)

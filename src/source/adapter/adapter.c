@@ -137,7 +137,7 @@ npk_status npk_adapter_merge(npk_job *job, npk_model *model, const char *name, n
 }
 
 /* The config names its base as the trainer loaded it: a path there, or a name on the hub. */
-npk_status npk_refuse_adapter_alone(const char *name, const char *dir, npk_error *err)
+void npk_advise_merging(const char *name, const char *dir, npk_error *err)
 {
     npk_arena arena = {0};
     npk_json *config = NULL;
@@ -148,11 +148,10 @@ npk_status npk_refuse_adapter_alone(const char *name, const char *dir, npk_error
     bool is_here = npk_os_kind(stated) != NPK_MISSING;
     if (is_here || npk_is_repository_name(stated))
         npk_path_printf(&base, NULL, "%s%s", is_here ? "" : "hf://", stated);
-    npk_status status = npk_refuse(err,
-                                   "%s is a LoRA adapter, which holds only changes to %s. Merge "
-                                   "the two:\n  npu-pack import %s --lora %s -o DIR",
-                                   name, *stated ? npk_quoted(stated).text : "another model",
-                                   npk_shell_word(base.text).text, npk_shell_word(name).text);
+    npk_error_set(err, NPK_ERR_INPUT,
+                  "%s is a LoRA adapter, which holds only changes to %s. Merge "
+                  "the two:\n  npu-pack import %s --lora %s -o DIR",
+                  name, *stated ? npk_quoted(stated).text : "another model",
+                  npk_shell_word(base.text).text, npk_shell_word(name).text);
     npk_arena_free(&arena);
-    return status;
 }

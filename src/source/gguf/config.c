@@ -282,7 +282,7 @@ static npk_status find_family(const npk_gguf *gguf, const npk_family **family, n
 
 npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err)
 {
-    const npk_family *family = NULL;
+    const npk_family *family;
     NPK_TRY(find_family(model->gguf, &family, err));
     npk_gguf_keys keys = {model->gguf, npk_gguf_get_string(model->gguf, "general.architecture", ""),
                           NULL};
