@@ -152,15 +152,14 @@ npk_status npk_writer_open(npk_plan *plan, npk_job *job, npk_requant method, npk
 
 typedef struct {
     size_t step;
-    const npk_slot *slot; /* NULL if the matrix takes no guide */
+    const npk_slot *slot;
     uint32_t part, first_row, first_band, last_band;
 } place;
 
+/* Of a matrix that takes a guide. */
 static place place_of(const npk_writer *w, npk_matrix matrix)
 {
     const npk_step *step = npk_index_get(&w->guided, matrix.tensor->name);
-    if (!step)
-        return (place){0};
     const npk_slot *slot = step->slot;
     uint32_t rows = matrix.tensor->rows;
     place at = {(size_t)(step - w->plan->steps), slot, .first_row = matrix.expert * rows};
@@ -173,8 +172,10 @@ static place place_of(const npk_writer *w, npk_matrix matrix)
 
 bool npk_writer_wants(const npk_writer *w, npk_matrix matrix)
 {
+    if (!npk_index_get(&w->guided, matrix.tensor->name))
+        return false;
     place at = place_of(w, matrix);
-    return at.slot && !w->states[at.step].written[at.first_band];
+    return !w->states[at.step].written[at.first_band];
 }
 
 npk_status npk_write_guided(npk_writer *w, npk_matrix matrix, const npk_guide *guide,
