@@ -192,7 +192,7 @@ static const cli_flag flags[] = {
     CLI_FLAG_CLAMP,
     CLI_FLAG_ROUND_SCALE,
     {"allow-incomplete", 0, NULL, "leave refused tensors out, and record them in the manifest"},
-    {"calibrate", 0, NULL, "choose the best codes that we can; takes minutes to an hour"},
+    {"calibrate", 0, NULL, "choose the best codes that we can; takes minutes to hours"},
     {"text", 0, "FILE",
      "calibrate on this text, or JSON Lines of messages (default: the model's own)"},
     {"memory", 0, "SIZE", "the most that calibrating may take (default: 6G)"},
