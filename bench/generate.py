@@ -50,7 +50,18 @@ CASES = {
     "q4_1": Case(lambda path: write_qwen3(path, QWEN3_0_6B, q4_1), 1.2, 1.0, None),
     "gemma3": dense(Type.Q4_1, "gemma3", 2560, 10240, 6, 8, 4, 256, 262144),
     "gemma4": dense(
-        Type.Q4_1, "gemma4", 1536, 6144, 10, 8, 1, 256, 262144, period=5, per_layer_input=256
+        Type.Q4_1,
+        "gemma4",
+        1536,
+        6144,
+        10,
+        8,
+        1,
+        256,
+        262144,
+        period=5,
+        sharing_layers=5,
+        per_layer_input=256,
     ),
     "phi4": dense(Type.Q4_1, "phi4", 3072, 8192, 6, 24, 8, 128, 200064),
     "lfm2": dense(

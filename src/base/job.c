@@ -62,6 +62,7 @@ npk_status npk_job_init_for(npk_job *job, const npk_options *options, void *ours
 void npk_job_free(npk_job *job)
 {
     npk_pool_free(&job->pool);
+    npk_buffer_free(&job->scratch);
     npk_notes_free(&job->notices);
     npk_arena_free(&job->arena);
 }

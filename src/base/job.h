@@ -16,8 +16,9 @@ typedef struct {
     npk_options options; /* complete, with `threads` at least 1 */
     npk_cpu cpu;
     npk_pool pool;
-    npk_notes notices; /* for the user; added on the calling thread only */
-    size_t delivered;  /* how many of those the caller has had */
+    npk_buffer scratch; /* kept from loop to loop, since fresh pages are slow */
+    npk_notes notices;  /* for the user; added on the calling thread only */
+    size_t delivered;   /* how many of those the caller has had */
 
     npk_need need;
     npk_arena arena;   /* holds what lasts as long as the call */

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "base/checked.h"
 #include "codec/lanes.h"
 
@@ -100,12 +98,8 @@ npk_status npk_product_add(npk_job *job, const npk_product *product, npk_error *
 {
     size_t items = NPK_DIV_UP(product->m, SIDE) * NPK_DIV_UP(product->n, SIDE);
     int threads = npk_job_threads(job, 4 * sizeof(scratch));
-    npk_buffer memory = {0};
     multiplying work = {product, job->cpu,
-                        npk_buffer_reserve(&memory, (size_t)threads * sizeof(scratch))};
-    npk_status status = work.scratch
-                            ? npk_parallel_for(&job->pool, threads, items, add_square, &work, err)
-                            : npk_no_memory(err);
-    npk_buffer_free(&memory);
-    return status;
+                        npk_buffer_reserve(&job->scratch, (size_t)threads * sizeof(scratch))};
+    return work.scratch ? npk_parallel_for(&job->pool, threads, items, add_square, &work, err)
+                        : npk_no_memory(err);
 }

@@ -76,6 +76,7 @@ walk_columns(const group_search *s, const grid trials[ABREAST], bool e2m1,
     }
     for (size_t j = 0; j < NPK_GROUP; j++) {
         lanes earlier[ABREAST] = {0}, one = lanes_of(s->ones[j]);
+#pragma GCC unroll 4
         for (size_t i = 0; i < j; i++)
             for (size_t t = 0; t < ABREAST; t++)
                 earlier[t] =

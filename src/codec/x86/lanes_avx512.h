@@ -81,20 +81,25 @@ static inline lanes lanes_binade(lanes value)
     return (lanes)((lanes_bits)value & 0x7F800000);
 }
 
+typedef float half_lanes __attribute__((vector_size(32)));
+typedef double doubles __attribute__((vector_size(64)));
+
 typedef struct {
-    double sums[LANES];
+    doubles halves[2];
 } squares;
 
 static inline squares squares_add(squares sums, lanes value)
 {
-    for (size_t i = 0; i < LANES; i++)
-        sums.sums[i] += (double)value[i] * value[i];
-    return sums;
+    half_lanes halves[2];
+    memcpy(halves, &value, sizeof halves);
+    doubles low = __builtin_convertvector(halves[0], doubles),
+            high = __builtin_convertvector(halves[1], doubles);
+    return (squares){{sums.halves[0] + low * low, sums.halves[1] + high * high}};
 }
 
 static inline void squares_store(double *to, squares sums)
 {
-    memcpy(to, sums.sums, sizeof sums.sums);
+    memcpy(to, sums.halves, sizeof sums.halves);
 }
 
 #endif
