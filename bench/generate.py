@@ -109,6 +109,8 @@ def extra_memory(packed: Path, prompt: int) -> float:
     """MiB beyond the cache and the mapped weights. Of the embedding, single rows are read."""
     config = json.loads((packed / "config.json").read_text())
     weights = size_of(packed / "model.q4nx") - 2 * config["vocab_size"] * config["hidden_size"]
+    table = config.get("hidden_size_per_layer_input", 0) * config["num_hidden_layers"]
+    weights -= config["vocab_size"] * table * 9 // 8  # Gemma 4's other embedding, in int8
     recurrent = config.get("layer_types", []).count("linear_attention")
     per_token = 2 * config["num_key_value_heads"] * config["head_dim"]
     floats = (config["num_hidden_layers"] - recurrent) * per_token * (prompt + 2)

@@ -67,7 +67,9 @@ def write_family(path: Path, geometry: Geometry, type_of: Callable[[str], Type])
     keys = {key: getattr(value, "value", value) for key, value in layout.metadata().items()}
     arch = keys["general.architecture"]
     keys[f"{arch}.context_length"] = keys[f"{arch}.rope.scaling.original_context_length"] = 4096
-    keys |= {key.replace("key_", "value_"): keys[key] for key in keys if "key_length" in key}
+    for key in [key for key in keys if "key_length" in key]:  # llama.cpp wants these spelt out
+        for other in "attention.value_length", "rope.dimension_count":
+            keys.setdefault(key.replace("attention.key_length", other), keys[key])
     return write_blocks(path, keys | byte_tokenizer(geometry.vocab), layout.shapes, type_of)
 
 

@@ -67,7 +67,7 @@ static npk_status measure_speed(npk_job *job, double *speed, npk_error *err)
 /* Takes fewer tokens than asked for if they would not fit. */
 static npk_status prepare_calibration(npk_quantiser *q, npk_error *err)
 {
-    static const double efficiency = 0.6; /* attention, decoding and waiting are not in the flops */
+    static const double efficiency = 0.8; /* attention, decoding and waiting are not in the flops */
     const npk_model *model = q->plan->model;
     const npk_options *o = &q->job->options;
     NPK_TRY(npk_net_check(model, err));
