@@ -131,8 +131,9 @@ def test_a_folder_and_its_gguf_give_one_container(tmp_path, name):
     tree = os.environ["LLAMA_CPP_SOURCE"]
     flags = ["--outtype", "f32", "--outfile", converted] + ["--no-mtp"] * (name == "qwen35moe")
     subprocess.run([sys.executable, "-c", CONVERT, tree, source, *flags], check=True)
+    # The default quantiser runs the model on a text, and this GGUF has no tokenizer to read it.
     for path in source, converted:
-        run("import", path, "-o", f"{path}-out")
+        run("import", path, "-o", f"{path}-out", "--quantiser", "search")
     ours, theirs = (
         read_container(tmp_path / f"{p.name}-out/model.q4nx") for p in (source, converted)
     )
