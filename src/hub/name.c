@@ -43,8 +43,10 @@ static char *cut(char *at, char *mark)
 
 npk_status npk_repository_parse(npk_repository *r, npk_error *err)
 {
-    const char *address = past_host(r->given),
-               *start = address ? address : r->given + strlen("hf://");
+    bool address = !npk_starts_with(r->given, "hf://");
+    const char *start = address ? past_host(r->given) : r->given + strlen("hf://");
+    if (!start)
+        return npk_fail(err, NPK_ERR_USAGE, "%s is not a name on the hub", r->given);
     char *text = npk_arena_copy(&r->arena, start, strcspn(start, address ? "?#" : "")), mark;
     if (!text)
         return npk_no_memory(err);
