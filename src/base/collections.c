@@ -39,21 +39,27 @@ static struct npk_index_entry *probe(const npk_index *index, const char *name)
     }
 }
 
+npk_status npk_index_reserve(npk_index *index, npk_arena *arena, size_t count, npk_error *err)
+{
+    if (2 * count <= index->capacity)
+        return NPK_OK;
+    npk_index grown = {NULL, index->count, FIRST_CAPACITY};
+    while (grown.capacity < 2 * count)
+        grown.capacity *= 2;
+    grown.entries = npk_arena_alloc(arena, grown.capacity, sizeof *grown.entries);
+    if (!grown.entries)
+        return npk_no_memory(err);
+    for (size_t i = 0; i < index->capacity; i++)
+        if (index->entries[i].name)
+            *probe(&grown, index->entries[i].name) = index->entries[i];
+    *index = grown;
+    return NPK_OK;
+}
+
 npk_status npk_index_put(npk_index *index, npk_arena *arena, const char *name, void *value,
                          npk_error *err)
 {
-    if (2 * index->count >= index->capacity) {
-        npk_index grown = {NULL, index->count, 2 * index->capacity};
-        if (!grown.capacity)
-            grown.capacity = FIRST_CAPACITY;
-        grown.entries = npk_arena_alloc(arena, grown.capacity, sizeof *grown.entries);
-        if (!grown.entries)
-            return npk_no_memory(err);
-        for (size_t i = 0; i < index->capacity; i++)
-            if (index->entries[i].name)
-                *probe(&grown, index->entries[i].name) = index->entries[i];
-        *index = grown;
-    }
+    NPK_TRY(npk_index_reserve(index, arena, index->count + 1, err));
     struct npk_index_entry *entry = probe(index, name);
     index->count += !entry->name;
     *entry = (struct npk_index_entry){name, value};

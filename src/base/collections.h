@@ -21,6 +21,8 @@ typedef struct {
 /* Adds or replaces. `name` is borrowed. */
 npk_status npk_index_put(npk_index *index, npk_arena *arena, const char *name, void *value,
                          npk_error *err);
+/* Makes room for `count` names in all, which spares a large index its growing. */
+npk_status npk_index_reserve(npk_index *index, npk_arena *arena, size_t count, npk_error *err);
 void *npk_index_get(const npk_index *index, const char *name);
 
 #endif

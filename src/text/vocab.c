@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "format/foreign.h"
 
-npk_status npk_vocab_reserve(npk_vocab *vocab, size_t count, npk_error *err)
+static npk_status reserve(npk_vocab *vocab, size_t count, npk_error *err)
 {
     size_t capacity = NPK_MIN(count + count / 8 + 1024, NPK_MAX_TOKENS);
     npk_token *tokens = npk_arena_alloc(vocab->arena, capacity, sizeof *tokens);
@@ -19,6 +19,12 @@ npk_status npk_vocab_reserve(npk_vocab *vocab, size_t count, npk_error *err)
     return NPK_OK;
 }
 
+npk_status npk_vocab_expect(npk_vocab *vocab, size_t count, npk_error *err)
+{
+    NPK_TRY(reserve(vocab, count, err));
+    return npk_index_reserve(&vocab->by_text, vocab->arena, count, err);
+}
+
 npk_status npk_vocab_put(npk_vocab *vocab, int64_t id, const char *text, size_t length,
                          uint32_t flags, npk_error *err)
 {
@@ -28,7 +34,7 @@ npk_status npk_vocab_put(npk_vocab *vocab, int64_t id, const char *text, size_t 
         return npk_refuse(err, "%s: the token %s has the id %" PRId64 "; the limit is %d",
                           vocab->file, npk_quoted(text).text, id, NPK_MAX_TOKENS);
     if ((size_t)id >= vocab->capacity)
-        NPK_TRY(npk_vocab_reserve(vocab, 2 * (size_t)id, err));
+        NPK_TRY(reserve(vocab, 2 * (size_t)id, err));
     vocab->tokens[id] = (npk_token){text, (uint32_t)length, length ? flags : 0};
     vocab->count = NPK_MAX(vocab->count, (size_t)id + 1);
     /* The index holds id + 1 in place of a pointer, since the tokens move as they grow. */

@@ -61,7 +61,7 @@ typedef struct {
 /* vocab.c */
 
 /* Makes room for about so many tokens, which must be more than it has. */
-npk_status npk_vocab_reserve(npk_vocab *vocab, size_t count, npk_error *err);
+npk_status npk_vocab_expect(npk_vocab *vocab, size_t count, npk_error *err);
 
 /* `text` is borrowed; NULL means that copying it failed. Of two ids with one text, the later is the
  * one that is found. */

@@ -14,7 +14,7 @@ static npk_status read_token_map(npk_vocab *vocab, npk_json_scanner scanner, siz
                                  npk_error *err)
 {
     npk_text token = {0};
-    npk_status status = npk_vocab_reserve(vocab, NPK_MIN(count, NPK_MAX_TOKENS), err);
+    npk_status status = npk_vocab_expect(vocab, NPK_MIN(count, NPK_MAX_TOKENS), err);
     for (size_t i = 0; status == NPK_OK && i < count; i++) {
         uint32_t id;
         status = npk_tokenizer_outline_token(&scanner, i, &token, &id, err);

@@ -54,7 +54,7 @@ static npk_status read_tokens(npk_vocab *vocab, const npk_gguf *gguf, npk_error 
     if (tokens->count > NPK_MAX_TOKENS)
         return npk_refuse(err, "the tokenizer has %zu tokens; the limit is %d", tokens->count,
                           NPK_MAX_TOKENS);
-    NPK_TRY(npk_vocab_reserve(vocab, tokens->count, err));
+    NPK_TRY(npk_vocab_expect(vocab, tokens->count, err));
     for (size_t id = 0; id < tokens->count; id++) {
         int64_t type = 1;
         npk_gguf_int_at(types, id, &type);
