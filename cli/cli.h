@@ -51,12 +51,12 @@ struct cli {
 /* clang-format off */
 #define CLI_LAYOUTS "t2s2|t2s1|pb16i"
 #define CLI_TERNARY_TYPES "ptq1_0|pq2_0|q2_0|q2_0_g128|q1_0|tq1_0|tq2_0|i2_s"
-#define CLI_FLAG_TARGET   {"target", 0, "flm|1bit", "the runtime: FastFlowLM or the 1bit engine"}
+#define CLI_FLAG_TARGET   {"target", 0, "flm|oflm|1bit", "the runtime: FastFlowLM, OpenFlowLM or the 1bit engine"}
 #define CLI_FLAG_ENCODING {"encoding", 0, "NAME", "one of the family's encodings, as info lists them"}
 #define CLI_FLAG_RULES    {"rules", 0, "FILE", "extra rows for marked Ryzen AI packs"}
 #define CLI_FLAG_Q2_0     {"q2_0-group", 0, "64|128", "the block size of GGUF type 42, if both fit"}
 #define CLI_FLAG_LORA     {"lora", 0, "ADAPTER", "merge a LoRA adapter into the source; may be repeated"}
-#define CLI_FLAG_FLM      {"flm", 0, "DIR", "the folder with FastFlowLM's own model_list.json"}
+#define CLI_FLAG_FLM      {"flm", 0, "DIR", "the folder with the runtime's own model_list.json"}
 #define CLI_FLAG_PAD      {"pad", 0, NULL, "pad ternary matrices that are not whole tiles"}
 #define CLI_FLAG_CLAMP    {"clamp", 0, NULL, "turn +2 codes into +1, and count them"}
 #define CLI_FLAG_ROUND_SCALE {"round-scale", 0, NULL, "round an I2_S scale that fp16 cannot hold"}

@@ -105,7 +105,8 @@ static void print_next_steps(const npk_json *report, bool for_flm)
     if (has_lossy_route(report, "*"))
         cli_step("", "npu-pack eval %s --against %s", dir.text, npk_text_get(&against));
     npk_text_free(&against);
-    if (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false))
+    if (npk_json_get(report, "oflm") ||
+        (for_flm && npk_json_get_bool(npk_json_get(report, "flm_base"), "matches", false)))
         cli_step("", "npu-pack install %s --as NAME:SIZE", dir.text);
 }
 
@@ -126,8 +127,8 @@ static void render(const npk_json *report)
     for (size_t i = 0; i < npk_json_length(gaps); i++)
         cli_field(i ? "" : "Left out", "%s: %s", text_of(npk_json_at(gaps, i), "tensor"),
                   text_of(npk_json_at(gaps, i), "message"));
-    if (for_flm)
-        cli_field("FastFlowLM", "%s", text_of(npk_json_get(report, "flm_base"), "summary"));
+    if (!npk_equal(text_of(report, "target"), "1bit"))
+        cli_render_verdict(report, text_of(report, "target"));
     if (npk_json_get(report, "stream"))
         cli_render_stream(npk_json_get(report, "stream"));
     print_cost(report);
@@ -176,12 +177,12 @@ static npk_status run(cli *c)
 static const cli_flag flags[] = {
     {"output", 'o', "DIR", "the model directory to write"},
     CLI_FLAG_LORA,
-    {"install", 0, "TAG", "register it with FastFlowLM too; -o may then be left out"},
+    {"install", 0, "TAG", "register it with the target too; -o may then be left out"},
     {"base", 0, "TAG", "for --install: the model that it was tuned from"},
     CLI_FLAG_FLM,
-    {"target", 0, "flm|1bit",
-     "FastFlowLM or the 1bit engine (default: flm, but 1bit for ternary "
-     "models and Ryzen AI packs)"},
+    {"target", 0, "flm|oflm|1bit",
+     "FastFlowLM, OpenFlowLM or the 1bit engine (default: the first that has the family, but 1bit "
+     "for ternary models and Ryzen AI packs)"},
     CLI_FLAG_ENCODING,
     {"like", 0, "DIR", "take kernel keys, encoding and kernel links from an installed model"},
     {"stream", 0, "LAYOUT=" CLI_LAYOUTS, "add a ternary model's images: t2s2, t2s1 or pb16i"},

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "info_ryzen.h"
+#include "install.h"
 #include "print.h"
 
 enum { UNASSIGNED_SHOWN = 3 };
@@ -203,7 +204,6 @@ static void render(const npk_json *report)
     }
     const npk_json *container = npk_json_get(report, "container");
     const npk_json *artifacts = npk_json_get(report, "text_artifacts");
-    const npk_json *base = npk_json_get(report, "flm_base");
     render_format(report);
     render_model(report);
     render_dims(npk_json_get(report, "dims"));
@@ -213,8 +213,9 @@ static void render(const npk_json *report)
     if (artifacts && !npk_json_get_bool(artifacts, "servable", false))
         cli_field("Tokenizer", "there is no tokenizer.json");
     render_encodings(npk_json_get(report, "model"));
-    if (base)
-        cli_field("FastFlowLM", "%s", npk_json_get_string(base, "summary", ""));
+    cli_render_verdict(report, "flm");
+    cli_render_verdict(report, "oflm");
+    cli_render_verdict(report, "1bit");
     render_table(report);
     render_next(report);
 }
@@ -231,8 +232,8 @@ const cli_command cli_info_command = {
     .usage = "PATH",
     .summary = "Describe a model from its headers",
     .details = "PATH is a GGUF, a safetensors file or folder, a Ryzen AI pack, a Q4NX container or "
-               "a model directory. The report gives the geometry, the tensors by role, which "
-               "FastFlowLM base model has that shape, and whether it can be imported.",
+               "a model directory. The report gives the geometry, the tensors by role, whether "
+               "each runtime has kernels for it, and whether it can be imported.",
     .examples = "npu-pack info Qwen3-4B-Q4_K_M.gguf\n"
                 "npu-pack info my-tune --tensors\n"
                 "npu-pack info model.q4nx --json\n",

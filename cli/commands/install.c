@@ -3,17 +3,44 @@
 #include "commands.h"
 #include "print.h"
 
+void cli_render_verdict(const npk_json *report, const char *target)
+{
+    static const struct {
+        const char *target, *key, *label;
+    } runtimes[] = {{"flm", "flm_base", "FastFlowLM"},
+                    {"oflm", "oflm", "OpenFlowLM"},
+                    {"1bit", "onebit", "1bit"}};
+    for (size_t i = 0; i < sizeof runtimes / sizeof *runtimes; i++) {
+        const npk_json *verdict = npk_json_get(report, runtimes[i].key);
+        if (verdict && npk_equal(runtimes[i].target, target))
+            cli_field(runtimes[i].label, "%s", npk_json_get_string(verdict, "summary", ""));
+    }
+}
+
 void cli_render_installed(const npk_json *report)
 {
     cli_field("Installed", "%s", npk_json_get_string(report, "tag", ""));
-    cli_field("Base", "%s, with its kernels and flm_version %s",
-              npk_json_get_string(report, "base", ""),
-              npk_json_get_string(report, "flm_version", ""));
+    const npk_json *open = npk_json_get(report, "oflm");
+    if (npk_json_get(report, "base"))
+        cli_field("Base", "%s, with its kernels and flm_version %s",
+                  npk_json_get_string(report, "base", ""),
+                  npk_json_get_string(report, "flm_version", ""));
+    if (npk_json_get(open, "kernels"))
+        cli_field("Kernels", "%s", npk_json_get_string(open, "kernels", ""));
+    else if (open)
+        cli_field("Kernels", "no open set is installed for this model%s",
+                  npk_json_get_bool(open, "buildable", false)
+                      ? ""
+                      : ", and nobody has built its shape yet");
     if (*npk_json_get_string(report, "prompt_family", ""))
         cli_field("Prompts", "as for the family %s",
                   npk_json_get_string(report, "prompt_family", ""));
     cli_field("Directory", "%s", npk_json_get_string(report, "directory", ""));
     cli_field("Model list", "%s", npk_json_get_string(report, "model_list", ""));
+
+    if (open && !npk_json_get(open, "kernels"))
+        printf("\nTo build a set, run this in OpenFlowLM's checkout:\n  %s\n",
+               npk_json_get_string(open, "command", ""));
 
     const npk_json *environment = npk_json_get(report, "environment");
     npk_json_member any = {0};
@@ -34,8 +61,9 @@ static void render_removed(const npk_json *report)
 static npk_status run(cli *c)
 {
     char *report;
-    npk_install_request request = {sizeof request, c->operands[0], cli_value(c, "remove"),
-                                   cli_value(c, "base"), cli_value(c, "flm")};
+    npk_install_request request = {sizeof request,         c->operands[0],
+                                   cli_value(c, "remove"), cli_value(c, "base"),
+                                   cli_value(c, "flm"),    cli_value(c, "runtime")};
     if (request.tag) {
         if (request.dir || request.base || cli_has(c, "as"))
             return npk_fail(c->err, NPK_ERR_USAGE, "--remove takes no DIR, --as or --base");
@@ -52,18 +80,22 @@ static npk_status run(cli *c)
 const cli_command cli_install_command = {
     .name = "install",
     .usage = "DIR --as TAG | --remove TAG",
-    .summary = "Register a model directory with FastFlowLM",
-    .details = "FastFlowLM's kernels are compiled for one shape each, so DIR must have the tensors "
-               "of a base model that you have pulled. It gets that model's kernels, version and "
-               "vision file, under a new tag in a model list of your own. FastFlowLM's own list, "
-               "tags and models are never changed.",
+    .summary = "Register a model directory with FastFlowLM or OpenFlowLM",
+    .details =
+        "FastFlowLM's kernels are compiled for one shape each, so DIR must fit a base model "
+        "that you have pulled. It gets that model's kernels and version, under a new tag in a "
+        "model list of your own. For OpenFlowLM it gets the set of kernels that has its hash, "
+        "or the command that builds one. The runtime's own list, tags and models are never "
+        "changed.",
     .examples = "npu-pack install my-tune --as my-tune:4b\n"
                 "npu-pack install my-tune --as my-tune --base qwen3-it:4b\n"
+                "npu-pack install granite --as granite:3b --runtime oflm\n"
                 "npu-pack install --remove my-tune:4b\n",
     .flags =
         (const cli_flag[]){
             {"as", 0, "TAG", "NAME:SIZE, or NAME to take the base's size"},
             {"base", 0, "TAG", "the model it was tuned from; default: found by shape"},
+            {"runtime", 0, "flm|oflm", "default: the one that DIR was made for"},
             {"remove", 0, "TAG", "undo an install"},
             CLI_FLAG_FLM,
             {0},

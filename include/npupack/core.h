@@ -59,7 +59,7 @@ typedef struct {
     bool list_tensors;     /* npk_describe: list every tensor */
     int q2_0_group;        /* 64 or 128, for a GGUF whose type 42 fits both */
 
-    const char *target;      /* "flm" or "1bit" */
+    const char *target;      /* "flm", "oflm" or "1bit" */
     const char *encoding;    /* one of the family's encodings; the default is the newest */
     const char *layout;      /* image layout: "t2s2", "t2s1" or "pb16i" */
     const char *like;        /* an installed model to take kernel keys and encoding from */

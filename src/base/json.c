@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <errno.h>
+#include <float.h>
 #include <inttypes.h>
 #include <json-c/json.h>
 #include <math.h>
@@ -304,6 +305,24 @@ npk_json *npk_json_real(double value, int digits)
     npk_json *real = spelling.failed ? NULL : real_from_text(spelling.data);
     npk_text_free(&spelling);
     return real;
+}
+
+npk_json *npk_json_copy(const npk_json *object)
+{
+    npk_json *copy = npk_json_object();
+    for (npk_json_member m = {0}; npk_json_next(object, &m);)
+        npk_json_put_shared(copy, m.key, m.value);
+    return copy;
+}
+
+npk_json *npk_json_exact(double value)
+{
+    for (int digits = 1;; digits++) {
+        npk_json *real = npk_json_real(value, digits);
+        if (!real || digits == DBL_DECIMAL_DIG || npk_json_as_real(real, 0) == value)
+            return real;
+        npk_json_free(real);
+    }
 }
 
 npk_json *npk_json_bool(bool value)

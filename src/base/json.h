@@ -39,7 +39,8 @@ npk_status npk_json_load_in(const char *dir, const char *name, npk_arena *owner,
 
 void npk_json_free(npk_json *tree);
 npk_status npk_json_own(npk_arena *arena, npk_json *tree, npk_error *err); /* NULL: no memory */
-npk_json *npk_json_share(const npk_json *tree); /* a second reference, to put elsewhere */
+npk_json *npk_json_copy(const npk_json *object); /* a new object with the same members */
+npk_json *npk_json_share(const npk_json *tree);  /* a second reference, to put elsewhere */
 
 npk_json_type npk_json_type_of(const npk_json *value);
 npk_json *npk_json_get(const npk_json *object, const char *key);
@@ -81,6 +82,7 @@ npk_json *npk_json_strings(const npk_list *strings); /* an array */
 npk_json *npk_json_int(int64_t value);
 npk_json *npk_json_counts(const uint64_t *values, size_t count); /* an array, such as a shape */
 npk_json *npk_json_real(double value, int digits);               /* significant digits */
+npk_json *npk_json_exact(double value); /* the fewest that give it back, as Python prints it */
 npk_json *npk_json_bool(bool value);
 
 /* These take over `value`; NULL means that making it failed. A key that exists is replaced. */

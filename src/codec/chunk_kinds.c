@@ -22,6 +22,7 @@ const npk_chunk_kind npk_chunk_kinds[NPK_CHUNK_KINDS] = {
     KIND(MXFP4, "mxfp4", "U8", 2560, 32, 128, SPLIT, MXFP4, EXPONENT, 512),
     KIND(Q4_0R16, "q4_0r16", "I8", 2304, 16, 256, COL, S4, SCALE, 256),
     KIND(Q8R16, "q8r16", "I8", 4352, 16, 256, COL, S8, SCALE, 256),
+    KIND(Q4_1R16, "q4_1r16", "I8", 1280, 16, 128, COL, U4, BF16, 256),
 };
 
 npk_fit npk_chunk_fit(const npk_chunk_kind *kind, npk_codes codes)

@@ -9,10 +9,10 @@ typedef struct {
 } tile_rows;
 
 static void load_rows(npk_cpu cpu, const npk_band *band, const uint8_t *chunks, size_t t,
-                      tile_rows *to)
+                      uint32_t rows, tile_rows *to)
 {
     npk_chunk_tile tile;
-    npk_chunk_load(band->kind, chunks + t * band->stride, &tile);
+    npk_band_load(band, chunks, t, rows, &tile);
     for (size_t g = 0, c = 0; c < band->kind->cols; g++, c += NPK_GROUP) {
         npk_chunk_ops_for(cpu)->transpose_codes(tile.codes[c], NPK_CHUNK_ROWS, &to->codes[0][c],
                                                 NPK_CHUNK_COLS);
@@ -55,7 +55,7 @@ void npk_band_to_groups(npk_cpu cpu, const npk_band *band, const void *chunks, u
     const npk_chunk_kind *kind = band->kind;
     tile_rows tile;
     for (size_t t = 0, c = 0; c < to->cols; t++, c += kind->cols) {
-        load_rows(cpu, band, chunks, t, &tile);
+        load_rows(cpu, band, chunks, t, first_row + to->rows, &tile);
         for (size_t r = 0; r < to->rows; r++) {
             size_t at = (r * to->cols + c) / NPK_GROUP;
             npk_groups part = {kind->codes,
@@ -75,7 +75,7 @@ void npk_band_to_floats(npk_cpu cpu, const npk_band *band, const void *chunks, u
     const npk_chunk_kind *kind = band->kind;
     tile_rows tile;
     for (size_t t = 0, c = 0; c < cols; t++, c += kind->cols) {
-        load_rows(cpu, band, chunks, t, &tile);
+        load_rows(cpu, band, chunks, t, first_row + rows, &tile);
         for (size_t r = 0; r < rows; r++)
             row_to_floats(cpu, kind, &tile, first_row + r, NPK_MIN(cols - c, kind->cols),
                           to + r * cols + c);
@@ -88,10 +88,11 @@ bool npk_band_padding_is_zero(npk_cpu cpu, const npk_band *band, const void *chu
     const npk_chunk_kind *kind = band->kind;
     tile_rows tile;
     float weights[NPK_CHUNK_COLS];
-    for (size_t t = rows < kind->rows ? 0 : cols / kind->cols; t < band->tiles; t++) {
+    uint32_t held = rows > kind->rows ? NPK_CHUNK_ROWS : kind->rows;
+    for (size_t t = rows < held ? 0 : cols / kind->cols; t < band->tiles; t++) {
         size_t real_cols = cols - NPK_MIN(t * kind->cols, cols);
-        load_rows(cpu, band, chunks, t, &tile);
-        for (size_t r = 0; r < kind->rows; r++) {
+        load_rows(cpu, band, chunks, t, held, &tile);
+        for (size_t r = 0; r < held; r++) {
             row_to_floats(cpu, kind, &tile, r, kind->cols, weights);
             for (size_t c = r < rows ? real_cols : 0; c < kind->cols; c++)
                 if (weights[c] != 0)

@@ -193,6 +193,41 @@ void npk_chunk_store(npk_cpu cpu, const npk_chunk_kind *kind, const npk_chunk_ti
     npk_chunk_ops_for(cpu)->store_codes(kind, (const uint8_t *)tile->codes, chunk + kind->codes_at);
 }
 
+/* Copies 16 rows of a tile. */
+static void copy_half(const npk_chunk_tile *from, size_t from_row, npk_chunk_tile *to,
+                      size_t to_row)
+{
+    for (size_t c = 0; c < NPK_CHUNK_COLS; c++)
+        memcpy(&to->codes[c][to_row], &from->codes[c][from_row], HALF_ROWS);
+    for (size_t g = 0; g < NPK_CHUNK_GROUPS; g++) {
+        memcpy(&to->scale.at[g][to_row], &from->scale.at[g][from_row], HALF_ROWS * sizeof(float));
+        memcpy(&to->zero.at[g][to_row], &from->zero.at[g][from_row], HALF_ROWS * sizeof(float));
+    }
+}
+
+void npk_band_load(const npk_band *band, const void *chunks, size_t t, uint32_t rows,
+                   npk_chunk_tile *tile)
+{
+    const uint8_t *chunk = (const uint8_t *)chunks + t * band->stride;
+    npk_chunk_load(band->kind, chunk, tile);
+    if (rows > band->kind->rows) {
+        npk_chunk_tile lower;
+        npk_chunk_load(band->kind, chunk + band->tiles * band->stride, &lower);
+        copy_half(&lower, 0, tile, HALF_ROWS);
+    }
+}
+
+void npk_band_store(npk_cpu cpu, const npk_band *band, npk_chunk_tile *tile, uint32_t rows,
+                    void *chunks, size_t t)
+{
+    uint8_t *chunk = (uint8_t *)chunks + t * band->stride;
+    npk_chunk_store(cpu, band->kind, tile, chunk);
+    if (rows > band->kind->rows) {
+        copy_half(tile, HALF_ROWS, tile, 0);
+        npk_chunk_store(cpu, band->kind, tile, chunk + band->tiles * band->stride);
+    }
+}
+
 bool npk_chunk_planes_are_finite(const npk_chunk_kind *kind, const npk_chunk_tile *tile)
 {
     uint32_t carries = 0; /* out of an exponent of all ones, into the sign */

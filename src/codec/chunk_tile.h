@@ -34,6 +34,13 @@ void npk_chunk_load_planes(const npk_chunk_kind *kind, const uint8_t *chunk, npk
 void npk_chunk_store(npk_cpu cpu, const npk_chunk_kind *kind, const npk_chunk_tile *tile,
                      uint8_t *chunk);
 
+/* The same for the first `rows` rows of a band's tile `t`, which may be two chunks. Storing spoils
+ * the tile. */
+void npk_band_load(const npk_band *band, const void *chunks, size_t t, uint32_t rows,
+                   npk_chunk_tile *tile);
+void npk_band_store(npk_cpu cpu, const npk_band *band, npk_chunk_tile *tile, uint32_t rows,
+                    void *chunks, size_t t);
+
 /* Moves the parameters to values that the kind can store; false if one is not finite. With
  * `refactor`, q4_k first looks for factors that give them exactly. */
 bool npk_chunk_round(const npk_chunk_kind *kind, bool refactor, npk_chunk_tile *tile);

@@ -13,12 +13,19 @@ static uint32_t groups_in_tile(const npk_chunk_kind *kind, uint32_t cols, uint32
     return first < cols ? (uint32_t)NPK_MIN(cols - first, kind->cols) / NPK_GROUP : 0;
 }
 
-static void store(npk_cpu cpu, const npk_chunk_kind *kind, npk_chunk_tile *tile, uint32_t rows,
-                  uint8_t *chunk)
+static void store(npk_cpu cpu, const npk_band *band, npk_chunk_tile *tile, uint32_t rows,
+                  void *chunks, uint32_t t)
 {
     for (uint32_t r = rows; r < ROWS; r++)
         tile->zero_factor[r] = 0;
-    npk_chunk_store(cpu, kind, tile, chunk);
+    npk_band_store(cpu, band, tile, rows, chunks, t);
+}
+
+static void store_padding(const npk_band *band, uint32_t rows, uint8_t *chunks, uint32_t t)
+{
+    memset(chunks + t * band->stride, 0, band->kind->width);
+    if (rows > band->kind->rows)
+        memset(chunks + (band->tiles + t) * band->stride, 0, band->kind->width);
 }
 
 /* An error from code sums can be rounded to just below 0. */
@@ -177,15 +184,14 @@ bool npk_band_encode(npk_cpu cpu, const npk_band *band, const npk_groups *from, 
     npk_row_loss row_loss = {0};
     npk_chunk_tile tile;
     for (uint32_t t = 0; t < band->tiles; t++) {
-        uint8_t *chunk = (uint8_t *)chunks + t * band->stride;
         uint32_t count = groups_in_tile(kind, from->cols, t);
         if (count == 0 || from->rows == 0) {
-            memset(chunk, 0, kind->width);
+            store_padding(band, from->rows, chunks, t);
             continue;
         }
         if (!repack(cpu, kind, from, (size_t)t * (kind->cols / NPK_GROUP), count, &tile, &row_loss))
             return false;
-        store(cpu, kind, &tile, from->rows, chunk);
+        store(cpu, band, &tile, from->rows, chunks, t);
     }
     return npk_row_loss_add(&row_loss, loss);
 }
@@ -197,18 +203,24 @@ bool npk_band_requantise(npk_cpu cpu, const npk_band *band, npk_requant method, 
     npk_row_loss row_loss = {0};
     npk_chunk_tile tile;
     for (uint32_t t = 0; t < band->tiles; t++) {
-        uint8_t *chunk = (uint8_t *)chunks + t * band->stride;
         uint32_t count = groups_in_tile(kind, cols, t);
         if (count == 0 || rows == 0) {
-            memset(chunk, 0, kind->width);
+            store_padding(band, rows, chunks, t);
             continue;
         }
         npk_chunk_floats floats = {from + (size_t)t * kind->cols, cols, rows, count};
         if (!npk_requant_ops_for(cpu)->requantise(kind, method, &floats, &tile, &row_loss))
             return false;
-        store(cpu, kind, &tile, rows, chunk);
+        store(cpu, band, &tile, rows, chunks, t);
     }
     return npk_row_loss_add(&row_loss, loss);
+}
+
+void npk_mark_unsigned(void *chunk)
+{
+    size_t plane = npk_chunk_kinds[NPK_CHUNK_Q4_1].codes_at / 2;
+    if (npk_all_zero((uint8_t *)chunk + plane, plane))
+        npk_store_u16((uint8_t *)chunk + plane, 0x8000);
 }
 
 bool npk_mxfp4_set_bias(void *first_chunk, const float *bias, uint32_t rows, npk_loss *loss)

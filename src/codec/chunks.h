@@ -24,6 +24,7 @@ typedef enum {
     NPK_CHUNK_MXFP4,
     NPK_CHUNK_Q4_0R16,
     NPK_CHUNK_Q8R16,
+    NPK_CHUNK_Q4_1R16,
     NPK_CHUNK_KINDS
 } npk_chunk_id;
 
@@ -67,9 +68,12 @@ typedef enum {
 
 npk_fit npk_chunk_fit(const npk_chunk_kind *kind, npk_codes codes);
 
-/* One row of tiles, which holds up to kind->rows rows and tiles * kind->cols columns. Chunk t
- * starts t * stride bytes after the first; bytes between chunks are left alone. Column counts
- * are whole groups throughout. */
+/* One row of tiles, which holds up to 32 rows and tiles * kind->cols columns. Chunk t starts
+ * t * stride bytes after the first; bytes between chunks are left alone. Column counts are whole
+ * groups throughout.
+ *
+ * A kind of 16 rows has any further ones in a second row of tiles, which follows at once and is
+ * touched only if a call names such rows. */
 typedef struct {
     const npk_chunk_kind *kind;
     uint32_t tiles;
@@ -103,6 +107,9 @@ void npk_band_to_floats(npk_cpu cpu, const npk_band *band, const void *chunks, u
 /* Whether all that lies outside the first `rows` rows and `cols` columns decodes to zero. */
 bool npk_band_padding_is_zero(npk_cpu cpu, const npk_band *band, const void *chunks, uint32_t rows,
                               uint32_t cols);
+
+/* If every zero of a q4_1 chunk is 0x0000, makes one -0, so that it cannot pass for q4_0s. */
+void npk_mark_unsigned(void *chunk);
 
 /* The first chunk of an mxfp4 band carries the bias of the band's rows. Set it after writing the
  * band; false if a value is not finite as a bf16. */

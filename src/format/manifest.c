@@ -195,6 +195,8 @@ static npk_status read_head(npk_manifest *manifest, fields *f, const char *origi
     manifest->target = get_string(f, "target");
     manifest->encoding = get_string(f, "encoding");
     manifest->ffn = (uint32_t)get_count(f, "intermediate_size", 1, UINT32_MAX);
+    if (npk_json_get(head, "vocab_size"))
+        manifest->vocab = (uint32_t)get_count(f, "vocab_size", 1, UINT32_MAX);
     manifest->header_checksum = get_checksum(f, "header_checksum");
     manifest->clamped = get_count(f, "clamped", 0, INT64_MAX);
     if (npk_json_get(head, "adapters"))
@@ -263,6 +265,8 @@ static npk_json *head_json(const npk_manifest *manifest)
     npk_json_put_string(head, "target", manifest->target);
     npk_json_put_string(head, "encoding", manifest->encoding);
     npk_json_put_int(head, "intermediate_size", manifest->ffn);
+    if (manifest->vocab)
+        npk_json_put_int(head, "vocab_size", manifest->vocab);
     npk_json_put_null(head, "fold");
     if (manifest->fold_block) {
         npk_json *fold = npk_json_object();

@@ -46,8 +46,8 @@ typedef struct {
     const char *source_repository, *source_revision; /* on the hub, or NULL; only written */
     const npk_json *options, *calibration;           /* only written */
     const char *family, *target, *encoding;
-    uint32_t ffn;                            /* before padding */
-    uint32_t fold_block;                     /* 0 if the model is not folded */
+    uint32_t ffn, vocab; /* before padding; `vocab` is 0 unless that was filled up */
+    uint32_t fold_block; /* 0 if the model is not folded */
     uint64_t fold_checksum, header_checksum; /* of the sign table, and of the container's header */
     uint64_t clamped;                        /* +2 codes written as +1 */
     npk_list files;                          /* the names that import wrote */

@@ -21,16 +21,21 @@ typedef struct {
     uint32_t caches;
     bool borrows; /* an earlier layer fills those */
     bool gated;   /* Q has the queries, and then as many gates */
-    size_t dim, window;
-    size_t group; /* heads that share a cache */
+    size_t dim, window, kv_heads;
+    size_t value_part; /* V, or K where the keys serve as values */
+    size_t group;      /* heads that share a cache */
     size_t tokens_per_item;
 } attention;
 
 static void prepare_head(const attention *a, float *head, const float *norm, size_t token)
 {
+    bool after = a->net->model->family->norms_after_rope;
+    if (after)
+        npk_rotary_apply(a->rotary, a->net->row + token, head);
     if (norm)
         a->net->ops->rms_norm(head, head, norm, a->net->epsilon, a->dim);
-    npk_rotary_apply(a->rotary, a->net->row + token, head);
+    if (!after)
+        npk_rotary_apply(a->rotary, a->net->row + token, head);
     if (a->net->arithmetic == NPK_AS_FLM) {
         npk_npu_round(head, a->dim);
         npk_npu_share_exponents_along(head, a->dim);
@@ -42,7 +47,7 @@ static size_t cached_at(const attention *a, size_t head, size_t position)
 {
     const npk_net *net = a->net;
     size_t cache = net->run.text % a->caches;
-    return ((cache * net->dims->kv_heads + head) * net->room.positions + position) * a->dim;
+    return ((cache * a->kv_heads + head) * net->room.positions + position) * a->dim;
 }
 
 static npk_status cache_token(void *context, size_t token, int worker, npk_error *err)
@@ -51,10 +56,11 @@ static npk_status cache_token(void *context, size_t token, int worker, npk_error
     const attention *a = context;
     const npk_net *net = a->net;
     size_t dim = a->dim;
-    for (size_t head = 0; head < net->dims->kv_heads; head++) {
+    for (size_t head = 0; head < a->kv_heads; head++) {
         size_t to = cached_at(a, head, net->run.first + token);
         memcpy(a->keys + to, npk_row(net->parts[K], token) + head * dim, dim * sizeof(float));
-        memcpy(a->values + to, npk_row(net->parts[V], token) + head * dim, dim * sizeof(float));
+        memcpy(a->values + to, npk_row(net->parts[a->value_part], token) + head * dim,
+               dim * sizeof(float));
         prepare_head(a, a->keys + to, a->k_norm, token);
         if (net->model->family->normalises_values)
             net->ops->rms_norm(a->values + to, a->values + to, NULL, net->epsilon, dim);
@@ -152,7 +158,7 @@ static npk_status combine(npk_net *net, void *state, npk_error *err)
     size_t runs = NPK_DIV_UP(net->run.count, a->tokens_per_item);
     if (!a->borrows)
         NPK_TRY(npk_net_parallel(net, net->run.count, cache_token, a, err));
-    return npk_net_parallel(net, runs * net->dims->kv_heads, attend, a, err);
+    return npk_net_parallel(net, runs * a->kv_heads, attend, a, err);
 }
 
 /* The last layers of Gemma 4 use the cache of the latest layer of their kind. */
@@ -167,8 +173,8 @@ static npk_status open_cache(attention *a, int layer, npk_error *err)
             lends &= kinds[i] != kinds[layer];
         a->caches = lends ? net->room.texts : npk_net_caches(net);
         uint64_t rows = (uint64_t)a->caches * net->room.positions;
-        a->keys = npk_net_allocate(net, rows, a->dim * net->dims->kv_heads);
-        a->values = npk_net_allocate(net, rows, a->dim * net->dims->kv_heads);
+        a->keys = npk_net_allocate(net, rows, a->dim * a->kv_heads);
+        a->values = npk_net_allocate(net, rows, a->dim * a->kv_heads);
         return a->keys && a->values ? NPK_OK : npk_no_memory(err);
     }
     int lender = layer - 1;
@@ -202,15 +208,17 @@ npk_status npk_attention_open(npk_net *net, int layer, npk_block *block, npk_err
         .borrows = (uint32_t)layer + dims->kv_shared_layers >= dims->layers,
         .dim = npk_extent_length(NPK_HEAD_DIM, dims, layer),
         .window = (size_t)fmin(npk_layer_window(arch, dims, (uint32_t)layer), net->room.positions),
-        .group = dims->heads / dims->kv_heads,
+        .value_part =
+            npk_model_find_in_layer(net->model, (uint32_t)layer, "self_attn.v_proj.weight") ? V : K,
     };
+    a->kv_heads = npk_extent_length(NPK_KEYS, dims, layer) / a->dim;
+    a->group = dims->heads / a->kv_heads;
     if (2 * (size_t)a->rotary->pairs > a->dim)
         return npk_refuse(err, "%s: the heads of layer %d are too small for its RoPE",
                           net->model->path, layer);
     /* The NPU's blocks of values depend on how many a query sees. */
     a->tokens_per_item = net->arithmetic == NPK_AS_FLM ? 1 : NPK_MAX(QUERIES / a->group, 1);
-    if (a->borrows)
-        in[K] = NULL;
+    in[a->borrows ? K : a->value_part + 1] = NULL;
 
     NPK_TRY(npk_linear_open(net, layer, in, &block->in, err));
     NPK_TRY(npk_linear_open(net, layer, out, &block->out, err));

@@ -62,7 +62,6 @@ npk_status npk_layer_input_open(npk_net *net, int layer, npk_block *block, npk_e
         NPK_TRY(open_inputs(net, err));
     block->combine = combine;
     block->state = net->layer_inputs->values + (size_t)layer * net->dims->per_layer_input;
-    NPK_TRY(npk_net_floats(net, layer, "layer_output_scale.weight", &block->stream_gain, err));
     NPK_TRY(npk_linear_open(net, layer, in, &block->in, err));
     return npk_linear_open(net, layer, out, &block->out, err);
 }

@@ -82,6 +82,8 @@ static npk_status open_block(npk_net *net, int layer, const npk_block_recipe *re
     block->norm_name = recipe->norm;
     block->run = run_plain;
     NPK_TRY(openers[recipe->kind](net, layer, block, err));
+    if (recipe[1].kind == NPK_BLOCK_END)
+        NPK_TRY(npk_net_floats(net, layer, "layer_output_scale.weight", &block->stream_gain, err));
     NPK_TRY(npk_net_floats(net, layer, recipe->post_norm, &block->post_norm, err));
     return npk_net_floats(net, layer, recipe->norm, &block->norm, err);
 }

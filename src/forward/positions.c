@@ -7,10 +7,8 @@
 static npk_status state_lists(npk_net *net, npk_rope *rope, npk_error *err)
 {
     const npk_model *model = net->model;
-    npk_json *config = npk_json_object();
+    npk_json *config = npk_json_copy(model->config);
     NPK_TRY(npk_json_own(net->arena, config, err));
-    for (npk_json_member m = {0}; npk_json_next(model->config, &m);)
-        npk_json_put_shared(config, m.key, m.value);
     NPK_TRY(npk_rope_state(model, config, NULL, err));
     *rope = npk_arch_read(config, model->family, net->dims, NULL).rope;
     return npk_json_is_whole(config) ? NPK_OK : npk_no_memory(err);

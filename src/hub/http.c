@@ -199,6 +199,13 @@ static npk_status hash(npk_job *job, EVP_MD_CTX *state, const npk_file *file, ui
     return NPK_OK;
 }
 
+static void put_hex(const uint8_t *digest, size_t length, char *hex)
+{
+    *hex = '\0';
+    for (size_t i = 0; i < length; i++)
+        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+}
+
 npk_status npk_file_digest(npk_job *job, const npk_file *file, uint64_t size, bool as_git_blob,
                            char hex[NPK_SHA256_DIGITS + 1], npk_error *err)
 {
@@ -216,8 +223,17 @@ npk_status npk_file_digest(npk_job *job, const npk_file *file, uint64_t size, bo
     if (status == NPK_OK && (status = hash(job, state, file, size, err)) == NPK_OK)
         EVP_DigestFinal_ex(state, digest, &length);
     EVP_MD_CTX_free(state);
-    *hex = '\0';
-    for (size_t i = 0; i < length; i++)
-        snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    put_hex(digest, length, hex);
     return status;
+}
+
+npk_status npk_sha256(const void *data, size_t size, char hex[NPK_SHA256_DIGITS + 1],
+                      npk_error *err)
+{
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    unsigned length = 0;
+    if (!EVP_Digest(data, size, digest, &length, EVP_sha256(), NULL))
+        return npk_no_memory(err);
+    put_hex(digest, length, hex);
+    return NPK_OK;
 }

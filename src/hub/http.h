@@ -40,5 +40,7 @@ npk_status npk_http_unescape(char *text, npk_error *err);
 enum { NPK_SHA1_DIGITS = 40, NPK_SHA256_DIGITS = 64 };
 npk_status npk_file_digest(npk_job *job, const npk_file *file, uint64_t size, bool as_git_blob,
                            char hex[NPK_SHA256_DIGITS + 1], npk_error *err);
+npk_status npk_sha256(const void *data, size_t size, char hex[NPK_SHA256_DIGITS + 1],
+                      npk_error *err);
 
 #endif

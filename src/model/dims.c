@@ -33,8 +33,20 @@ static const size_key size_keys[] = {
     {"linear_conv_kernel_dim", "conv_L_cache", FIELD(conv_kernel), 64, false},
     {"hidden_size_per_layer_input", NULL, FIELD(per_layer_input), 4096, false},
     {"global_head_dim", NULL, FIELD(global_head_dim), 4096, false},
+    {"num_global_key_value_heads", NULL, FIELD(global_kv_heads), 4096, false},
     {"num_kv_shared_layers", NULL, FIELD(kv_shared_layers), NPK_MAX_LAYERS, false},
 };
+
+void npk_config_put_sizes(npk_json *config, npk_sizes sizes)
+{
+    npk_json_put_int(config, "intermediate_size", sizes.ffn);
+    if (npk_json_get(config, "block_ff_dim"))
+        npk_json_put_int(config, "block_ff_dim", sizes.ffn);
+    if (npk_json_get_int(config, "vocab_size_per_layer_input", 0) ==
+        npk_json_get_int(config, "vocab_size", -1))
+        npk_json_put_int(config, "vocab_size_per_layer_input", sizes.vocab);
+    npk_json_put_int(config, "vocab_size", sizes.vocab);
+}
 
 void npk_config_flatten(npk_json *config)
 {
@@ -149,6 +161,9 @@ npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *ori
     if (dims->experts)
         dims->ffn = dims->expert_ffn;
     dims->shared_layers_are_wide = npk_json_get_bool(config, "use_double_wide_mlp", false);
+    dims->keys_are_values = npk_json_get_bool(config, "attention_k_eq_v", false);
+    if (!dims->keys_are_values)
+        dims->global_kv_heads = 0;
 
     if (!dims->ffn)
         return npk_refuse(err, "%s: intermediate_size is missing", origin);
@@ -156,6 +171,8 @@ npk_status npk_dims_read(npk_dims *dims, const npk_json *config, const char *ori
         return npk_refuse(err, "%s: there are more heads than hidden_size, and no head_dim",
                           origin);
     NPK_TRY(check_multiple(dims->heads, dims->kv_heads, "query", origin, err));
+    if (dims->global_kv_heads)
+        NPK_TRY(check_multiple(dims->heads, dims->global_kv_heads, "query", origin, err));
     NPK_TRY(check_multiple(dims->value_heads, dims->key_heads, "value", origin, err));
     return read_layer_kinds(dims, config, origin, arena, err);
 }
@@ -183,8 +200,8 @@ void npk_dims_compare(const npk_dims *a, const char *a_name, const npk_dims *b, 
 
 bool npk_dims_has_key(const char *key)
 {
-    bool found = npk_equal(key, "full_attention_interval") || npk_equal(key, "full_attn_idxs") ||
-                 npk_equal(key, "use_double_wide_mlp");
+    bool found = npk_matches_any(
+        key, "full_attention_interval full_attn_idxs use_double_wide_mlp attention_k_eq_v");
     for (size_t i = 0; i < NPK_COUNT(size_keys); i++)
         found |= npk_equal(size_keys[i].key, key) || npk_equal(size_keys[i].other_key, key);
     return found;

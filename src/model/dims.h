@@ -25,7 +25,18 @@ typedef struct {
      * values and may have twice the feed-forward width. */
     uint32_t per_layer_input, global_head_dim, kv_shared_layers;
     bool shared_layers_are_wide;
+
+    /* Its larger models: there the keys serve as values too, and have fewer heads. */
+    bool keys_are_values;
+    uint32_t global_kv_heads;
 } npk_dims;
+
+/* The sizes that a container may state larger than they are, to suit a kernel. */
+typedef struct {
+    uint32_t ffn, vocab;
+} npk_sizes;
+
+void npk_config_put_sizes(npk_json *config, npk_sizes sizes);
 
 /* Lifts `text_config` and the scalars of `rope_parameters` to the top level, where the runtimes
  * look for them. */

@@ -35,6 +35,11 @@ bool npk_families_are_alike(const npk_family *a, const npk_family *b)
     return npk_equal(a->types[0].name, b->types[0].name);
 }
 
+const npk_family *npk_family_variant(const npk_family *family, npk_json *config)
+{
+    return family->variant ? family->variant(config) : family;
+}
+
 const npk_family *npk_family_by_model_type(const char *model_type)
 {
     const npk_family *const *family = npk_families;
@@ -105,6 +110,8 @@ bool npk_rule_applies(const npk_rule *rule, const npk_dims *dims, int layer)
         return true;
     case NPK_IN_ATTENTION:
         return kind == NPK_LAYER_ATTENTION || kind == NPK_LAYER_SLIDING;
+    case NPK_WITH_VALUES:
+        return (kind == NPK_LAYER_ATTENTION && !dims->keys_are_values) || kind == NPK_LAYER_SLIDING;
     case NPK_IN_DELTA_NET:
         return kind == NPK_LAYER_DELTA_NET;
     case NPK_IN_CONVOLUTION:
@@ -137,6 +144,7 @@ uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer)
 {
     bool global = layer >= 0 && dims->layer_kinds[layer] == NPK_LAYER_ATTENTION;
     uint64_t head_dim = global && dims->global_head_dim ? dims->global_head_dim : dims->head_dim;
+    uint64_t kv_heads = global && dims->global_kv_heads ? dims->global_kv_heads : dims->kv_heads;
     uint64_t hidden = dims->hidden, ffn = dims->ffn;
     uint64_t values = (uint64_t)dims->value_heads * dims->value_dim;
     const uint64_t lengths[] = {
@@ -151,7 +159,7 @@ uint64_t npk_extent_length(npk_extent extent, const npk_dims *dims, int layer)
         [NPK_HEAD_DIM] = head_dim,
         [NPK_QUERIES] = dims->heads * head_dim,
         [NPK_QUERIES_AND_GATES] = 2 * head_dim * dims->heads,
-        [NPK_KEYS] = dims->kv_heads * head_dim,
+        [NPK_KEYS] = kv_heads * head_dim,
         [NPK_EXPERTS] = dims->experts,
         [NPK_EXPERTS_FFN] = dims->experts * ffn,
         [NPK_EXPERTS_HIDDEN] = dims->experts * hidden,

@@ -11,6 +11,7 @@ typedef enum {
     NPK_ONCE,
     NPK_IN_EVERY_LAYER,
     NPK_IN_ATTENTION,
+    NPK_WITH_VALUES, /* in attention, unless the keys serve as values */
     NPK_IN_DELTA_NET,
     NPK_IN_CONVOLUTION,
     NPK_WITH_DRAFT /* once, beside a multi-token-prediction block */
@@ -118,7 +119,10 @@ typedef struct {
     const char *defaults; /* JSON: where transformers' defaults depart from the family's */
 } npk_model_type;
 
+#define NPK_MINICPM_TYPE "minicpmv4_7"
+
 struct npk_gguf_keys;
+struct npk_model;
 
 enum { NPK_MAX_RULE_SETS = 7, NPK_MAX_RULES = 48 };
 
@@ -133,8 +137,15 @@ typedef struct npk_family {
     bool scales_embedding; /* by the root of its width; a container stores it so */
     bool unscaled_scores;  /* attention does not divide by the root of the head size */
     bool normalises_values;   /* each head of them, without weights */
+    bool norms_after_rope;    /* those of the heads of queries and keys */
     bool clamps_gates;        /* a gate is (up + 1) * x * sigmoid(slope * x), within a limit */
     bool window_needs_switch; /* sliding_window counts only with use_sliding_window */
+
+    /* Where a model type or architecture is shared: the family that a flat config is really of. */
+    const struct npk_family *(*variant)(npk_json *config);
+    /* Brings an open model's config and tensors into the form that the runtimes compute. */
+    void (*settle)(struct npk_model *model);
+    const char *own_keys; /* patterns for the config keys that it reads, or knows to be harmless */
 
     struct {
         const char *basename;     /* how general.basename starts, if the architecture is shared */
@@ -142,6 +153,7 @@ typedef struct npk_family {
         const char *scaling_type; /* of RoPE, where a file gives a factor alone; NULL for linear */
         const char *splitter;     /* its pre-tokenizer, where a file says only "default" */
         bool strips_after_turns;  /* its special tokens swallow the white space that follows */
+        bool has_scales;          /* `configure` takes attention.scale and its like */
         void (*configure)(const struct npk_gguf_keys *keys); /* adds the family's own keys */
         const char *(*layer_type)(const struct npk_gguf_keys *keys, size_t layer);
     } gguf;
@@ -168,6 +180,9 @@ const npk_family *npk_family_by_model_type(const char *model_type);
 const npk_family *npk_family_by_gguf(const char *architecture, const char *basename);
 const npk_model_type *npk_family_gguf_type(const npk_family *family, const char *architecture);
 const npk_model_type *npk_family_type(const npk_family *family, const char *model_type);
+
+/* `family`, or the variant of it that `config` describes. */
+const npk_family *npk_family_variant(const npk_family *family, npk_json *config);
 
 /* Whether the two have the same files, and differ at most in what a runtime makes of them. */
 bool npk_families_are_alike(const npk_family *a, const npk_family *b);

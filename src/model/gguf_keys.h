@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "format/gguf.h"
 
+enum { NPK_F32_DIGITS = 7 }; /* give back the decimal that a converter was given */
+
 typedef struct npk_gguf_keys {
     const npk_gguf *gguf;
     const char *architecture;

@@ -71,7 +71,8 @@ const char *npk_hf_bare_name(const char *name)
 bool npk_hf_is_tower(const char *bare_name)
 {
     return npk_matches_any(bare_name, "visual.* vision_tower.* vision_model.* audio_tower.* "
-                                      "multi_modal_projector.* embed_vision.* embed_audio.*");
+                                      "multi_modal_projector.* embed_vision.* embed_audio.* "
+                                      "vision_embedder.* merger.*");
 }
 
 void npk_hf_place_view(const npk_hf_place *place, uint32_t rows, npk_tensor *view)

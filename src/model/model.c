@@ -13,7 +13,7 @@ npk_status npk_model_set_config(npk_model *model, const npk_family *family, npk_
                                 const char *origin, npk_error *err)
 {
     NPK_TRY(npk_json_own(&model->arena, config, err));
-    model->family = family;
+    model->family = npk_family_variant(family, config);
     model->config = config;
     if (!npk_json_is_whole(config))
         return npk_no_memory(err);

@@ -12,6 +12,11 @@
 #define NPK_HEAD       "lm_head.weight"
 #define NPK_FINAL_NORM "model.norm.weight"
 
+/* Config keys: a Granite's multipliers, once they are in its weights; and what is left of a
+ * Hadamard fold, once its signs are. */
+#define NPK_FOLDED_MULTIPLIERS "q4nx_folded_multipliers"
+#define NPK_FOLDED_SIGNS       "prism_hadamard"
+
 /* The engine rotates the input of a head's images with this block, whatever the config says. */
 enum { NPK_HEAD_FOLD_BLOCK = 1024 };
 
@@ -66,7 +71,8 @@ typedef struct npk_model {
     const char *dir;                           /* or else the folder with the tokenizer files */
     const char *adapter_dir;                   /* has tokenizer files that replace those; or NULL */
     const struct npk_container *container;     /* a Q4NX source */
-    const struct npk_encoding *encoding;       /* and what that is stored as */
+    const struct npk_encoding *encoding;       /* and what that is stored as, */
+    npk_sizes stated;                          /* and the sizes that its config.json gives */
 } npk_model;
 
 void npk_model_free(npk_model *model); /* NULL is allowed */

@@ -44,27 +44,36 @@ npk_tensor npk_tensor_of(const char *name, const npk_store *store)
         .name = name, .rows = store->rows, .cols = store->cols, .store = store, .layer = -1};
 }
 
-bool npk_tensor_is_transformed(const npk_tensor *tensor)
+static bool loses_codes(const npk_tensor *tensor)
 {
-    return tensor->unrotate_block || tensor->negate_exp || tensor->gain != 0 ||
-           tensor->addend != 0 || tensor->column_gains;
+    return tensor->unrotate_block || tensor->negate_exp || tensor->addend != 0 ||
+           tensor->column_gains;
 }
 
-/* Whether the view can move codes in runs of `unit` columns. */
-static bool keeps_codes(const npk_tensor *tensor, uint32_t unit)
+bool npk_tensor_is_transformed(const npk_tensor *tensor)
 {
-    return !npk_tensor_is_transformed(tensor) && tensor->cols % unit == 0 &&
-           tensor->col_order.unit % unit == 0 && tensor->col_order.skip % unit == 0;
+    return loses_codes(tensor) || tensor->gain != 0 || tensor->row_signs;
+}
+
+/* Whether the view moves columns in whole runs of `unit`. */
+static bool keeps_runs(const npk_tensor *tensor, uint32_t unit)
+{
+    return tensor->cols % unit == 0 && tensor->col_order.unit % unit == 0 &&
+           tensor->col_order.skip % unit == 0;
 }
 
 bool npk_tensor_is_ternary(const npk_tensor *tensor)
 {
-    return tensor->store->ops->t2 && !tensor->outside_fold && keeps_codes(tensor, NPK_T2_GROUP);
+    return tensor->store->ops->t2 && !tensor->outside_fold && !npk_tensor_is_transformed(tensor) &&
+           keeps_runs(tensor, NPK_T2_GROUP);
 }
 
 npk_codes npk_tensor_codes(const npk_tensor *tensor)
 {
-    return keeps_codes(tensor, NPK_GROUP) ? tensor->store->codes : NPK_CODES_NONE;
+    npk_codes codes = tensor->store->codes;
+    bool kept = !loses_codes(tensor) && keeps_runs(tensor, NPK_GROUP) &&
+                (tensor->gain == 0 || codes != NPK_CODES_MXFP4);
+    return kept ? codes : NPK_CODES_NONE;
 }
 
 /* Rows of the view that are neighbours in one band of the store too. */
@@ -198,7 +207,25 @@ npk_status npk_tensor_floats(const npk_tensor *tensor, npk_reader *reader, uint3
     for (size_t row = 0; tensor->column_gains && row < count; row++)
         for (size_t k = 0; k < tensor->cols; k++)
             out[row * tensor->cols + k] *= tensor->column_gains[k];
+    for (size_t row = 0; tensor->row_signs && row < count; row++)
+        for (size_t k = 0; k < tensor->cols; k++)
+            out[row * tensor->cols + k] *= tensor->row_signs[first + row];
     return NPK_OK;
+}
+
+static void transform_groups(const npk_tensor *tensor, uint32_t first, const npk_groups *groups)
+{
+    size_t cols = tensor->cols;
+    for (size_t g = 0; tensor->gain != 0 && g < groups->rows * cols / NPK_GROUP; g++) {
+        groups->scale[g] *= tensor->gain;
+        groups->zero[g] *= tensor->gain;
+    }
+    for (size_t row = 0; tensor->row_signs && row < groups->rows; row++) {
+        uint8_t *codes = groups->codes + row * cols;
+        if (tensor->row_signs[first + row] < 0)
+            for (size_t k = 0; k < cols; k++)
+                codes[k] = (uint8_t)(2 - codes[k]);
+    }
 }
 
 npk_status npk_tensor_groups(const npk_tensor *tensor, npk_reader *reader, uint32_t first,
@@ -210,6 +237,7 @@ npk_status npk_tensor_groups(const npk_tensor *tensor, npk_reader *reader, uint3
         NPK_TRY(blame(tensor, read_group_run(tensor->store, reader, run, &slice, err), err));
         done += run.count;
     }
+    transform_groups(tensor, first, out);
     NPK_TRY(move_columns(tensor, reader, out->codes, out->rows, 1, 1, err));
     NPK_TRY(move_columns(tensor, reader, out->scale, out->rows, sizeof(float), NPK_GROUP, err));
     return move_columns(tensor, reader, out->zero, out->rows, sizeof(float), NPK_GROUP, err);

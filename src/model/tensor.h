@@ -73,7 +73,7 @@ typedef struct {
     uint32_t first_row; /* in the store, for a part of a fused tensor */
     npk_order row_order, col_order;
 
-    /* Applied to floats in this order; a tensor with any of them has no other form. */
+    /* Applied to floats in this order; only `gain` and `row_signs` leave it its groups. */
     const float *unrotate_signs; /* [cols], for the inverse Hadamard transform */
     uint32_t unrotate_block;
     bool negate_exp; /* x becomes -exp(x) */
@@ -82,6 +82,7 @@ typedef struct {
     const float
         *column_gains; /* [cols], or NULL. They even out a matrix, and its norm undoes them. */
     const char *balanced_by; /* that norm's name */
+    const float *row_signs;  /* [rows] of +1 and -1, for a ternary store; or NULL */
 
     bool outside_fold; /* its input is not rotated, so it must not pass for ternary */
     double read_error; /* relative; not 0 only where a lossy reading was asked for */

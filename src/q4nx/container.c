@@ -3,12 +3,14 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "codec/t2.h"
 #include "format/foreign.h"
 #include "format/had1.h"
 #include "kernel/hadamard.h"
+#include "target/oflm_signs.h"
 
 npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
                               npk_manifest **manifest, npk_error *err)
@@ -43,7 +45,8 @@ bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *not
     if (!width || width == NPK_T2_TILE_BYTES || npk_usual_kind(entry))
         return false;
     npk_notes_add(notes, entry->name,
-                  "has %s chunks of %" PRIu64 " bytes, whose layout we do not know; we know 2176, "
+                  "has %s chunks of %" PRIu64
+                  " bytes, whose layout we do not know; we know 1280, 2176, "
                   "2304, 2560, 4352, 4608, 4736, 5120, 6144 and 8704",
                   entry->dtype, width);
     return true;
@@ -65,20 +68,12 @@ static npk_status find_family(const npk_model *model, const npk_container *conta
                       npk_family_list().text);
 }
 
-static npk_json *copy_members(const npk_json *from)
-{
-    npk_json *copy = npk_json_object();
-    for (npk_json_member m = {0}; npk_json_next(from, &m);)
-        npk_json_put_shared(copy, m.key, m.value);
-    return copy;
-}
-
 static npk_status read_config(npk_model *model, npk_container *container, npk_error *err)
 {
     const npk_model *source = model->options.geometry;
     container->has_config = npk_dir_has(model->dir, NPK_CONFIG_FILE);
     if (!container->has_config && source)
-        return npk_model_set_config(model, source->family, copy_members(source->config),
+        return npk_model_set_config(model, source->family, npk_json_copy(source->config),
                                     source->path, err);
     if (!container->has_config)
         return npk_refuse(err,
@@ -95,21 +90,29 @@ static npk_status read_config(npk_model *model, npk_container *container, npk_er
     return npk_model_set_config(model, family, npk_json_share(config), path.text, err);
 }
 
-/* Returns the width that config.json states. The model gets the true one, where that is known
- * and the stated one is its padding. */
-static uint32_t unpad_ffn(npk_model *model, const npk_container *container)
+/* The model gets its true sizes, where the manifest has them, or a source whose padding explains
+ * the stated ones. */
+static void unpad(npk_model *model, const npk_manifest *manifest)
 {
-    uint32_t stated = model->dims.ffn;
-    if (!container->has_config)
-        return 0;
-    uint32_t known = container->manifest ? container->manifest->ffn : stated;
-    if (known == stated && model->options.geometry)
-        known = model->options.geometry->dims.ffn;
-    if (known < stated && stated == npk_padded_ffn(known)) {
-        model->dims.ffn = known;
-        npk_json_put_int(model->config, "intermediate_size", known);
+    npk_dims *dims = &model->dims;
+    const npk_model *source = model->options.geometry;
+    npk_sizes stated = model->stated = (npk_sizes){dims->ffn, dims->vocab};
+    if (manifest) {
+        dims->ffn = NPK_MIN(manifest->ffn, stated.ffn);
+        dims->vocab = manifest->vocab ? NPK_MIN(manifest->vocab, stated.vocab) : stated.vocab;
     }
-    return stated;
+    if (source && dims->ffn == stated.ffn &&
+        stated.ffn == NPK_ROUND_UP(source->dims.ffn, NPK_FFN_MULTIPLE))
+        dims->ffn = source->dims.ffn;
+    for (const npk_target *const *target = npk_targets; source && !manifest && *target; target++) {
+        npk_sizes fitted = npk_fitted_sizes(source, *target, NULL);
+        dims->ffn = fitted.ffn == stated.ffn ? source->dims.ffn : dims->ffn;
+        dims->vocab = fitted.vocab == stated.vocab ? source->dims.vocab : dims->vocab;
+    }
+    if (dims->experts)
+        dims->ffn = stated.ffn;
+    if (dims->ffn != stated.ffn || dims->vocab != stated.vocab)
+        npk_config_put_sizes(model->config, (npk_sizes){dims->ffn, dims->vocab});
 }
 
 uint64_t npk_fold_checksum(const npk_had1 *fold)
@@ -188,8 +191,14 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
     container->manifest = manifest;
 
     NPK_TRY(read_config(model, container, err));
-    NPK_TRY(read_fold(model, container, err));
-    NPK_TRY(npk_container_match(model, container, job, unpad_ffn(model, container), err));
+    unpad(model, manifest);
+    bool signs_are_folded = manifest ? npk_equal(manifest->target, npk_oflm.name)
+                                     : npk_json_get(model->config, NPK_FOLDED_SIGNS) != NULL;
+    if (!signs_are_folded)
+        NPK_TRY(read_fold(model, container, err));
+    NPK_TRY(npk_container_match(model, container, job, err));
+    if (signs_are_folded)
+        return npk_oflm_read_signs(model, manifest, err);
     check_fold_widths(model);
     return NPK_OK;
 }

@@ -36,7 +36,7 @@ bool npk_refuse_unknown_width(const npk_safetensors_entry *entry, npk_notes *not
 uint64_t npk_fold_checksum(const struct npk_had1 *fold);
 
 /* The slot that a tensor is read from: its form, kind, offset and padded shape. NULL if the
- * tensor is not a container's. */
+ * tensor is not a container's, or is unfolded as it is read. */
 const npk_slot *npk_container_slot(const npk_tensor *tensor);
 
 /* container_store.c: one part of a slot as a store. It borrows the slot. */
@@ -49,9 +49,8 @@ typedef struct {
 npk_slot_store npk_slot_store_of(const npk_slot *slot, uint32_t part);
 npk_tensor npk_slot_view(const npk_slot_store *store); /* with the slot's gain taken out */
 
-/* container_match.c: finds the encoding, and gives the model a tensor for each slot found.
- * `stored_ffn` is 0 for what the target wants. */
+/* container_match.c: finds the encoding, and gives the model a tensor for each slot found. */
 npk_status npk_container_match(npk_model *model, npk_container *container, npk_job *job,
-                               uint32_t stored_ffn, npk_error *err);
+                               npk_error *err);
 
 #endif

@@ -101,7 +101,9 @@ static bool same_shape(const npk_slot *slot, const npk_safetensors_entry *entry)
         return false;
     if (npk_slot_is_tiled(slot) && ours->rank <= 3 && entry->rank <= 3)
         return npk_chunk_width(entry) == npk_chunk_width(ours) &&
-               (entry->rank == 2 || entry->shape[0] == slot->band_count);
+               (entry->rank == 2 ||
+                entry->shape[1] ==
+                    slot->stored_cols / (slot->kind ? slot->kind->cols : NPK_T2_COLS));
     return ours->rank == entry->rank &&
            memcmp(ours->shape, entry->shape, entry->rank * sizeof *entry->shape) == 0;
 }
@@ -109,7 +111,8 @@ static bool same_shape(const npk_slot *slot, const npk_safetensors_entry *entry)
 static bool fits_as(npk_slot *slot, const npk_chunk_kind *kind, const npk_safetensors_entry *entry)
 {
     bool has_vocab = slot->parts[0]->rule->rows == NPK_VOCAB;
-    if (kind ? kind->rows != NPK_BAND_ROWS : slot->group > 1 || slot->cols % NPK_T2_GROUP)
+    if (kind ? kind->rows != NPK_BAND_ROWS && slot->group > 1
+             : slot->group > 1 || slot->cols % NPK_T2_GROUP)
         return false;
     for (uint32_t spare = 0; spare < (has_vocab ? SPARE_VOCAB_ROWS : 1); spare += NPK_BAND_ROWS) {
         npk_slot trial = *slot;
@@ -126,7 +129,6 @@ static bool fits_as(npk_slot *slot, const npk_chunk_kind *kind, const npk_safete
 static bool fit_tiles(const npk_encoding *encoding, npk_slot *slot,
                       const npk_safetensors_entry *entry)
 {
-
     const npk_chunk_id likely[] = {encoding->matrix, encoding->gates, encoding->other_q4_1};
     if (fits_as(slot, slot->kind, entry) || fits_as(slot, NULL, entry))
         return true;
@@ -144,7 +146,7 @@ static bool fit(const npk_encoding *encoding, npk_slot *slot, const npk_safetens
         return fit_tiles(encoding, slot, entry);
     bool padded_table = slot->form == NPK_FORM_ROWS && slot->parts[0]->rule->rows == NPK_VOCAB &&
                         entry->rank == 2 &&
-                        entry->shape[0] == NPK_ROUND_UP(slot->rows, NPK_BAND_ROWS);
+                        entry->shape[0] == NPK_ROUND_UP(slot->stored_rows, NPK_BAND_ROWS);
     if (padded_table) {
         slot->entry.size = slot->entry.size / slot->stored_rows * entry->shape[0];
         slot->entry.shape[0] = slot->stored_rows = (uint32_t)entry->shape[0];
@@ -302,16 +304,18 @@ static npk_status tie_embedding(npk_model *model, npk_error *err)
 }
 
 npk_status npk_container_match(npk_model *model, npk_container *container, npk_job *job,
-                               uint32_t stored_ffn, npk_error *err)
+                               npk_error *err)
 {
     matcher m = {.model = model, .container = container};
     NPK_TRY(add_shells(&m, err));
     NPK_TRY(choose_encoding(&m, job, err));
 
     model->tied = npk_json_get_bool(model->config, "tie_word_embeddings", false);
+    if (!container->has_config)
+        model->stated = npk_padded_sizes(model, model->encoding->target);
     m.context = (npk_slot_context){
         .model = model,
-        .stored_ffn = stored_ffn ? stored_ffn : npk_stored_ffn(model, model->encoding->target),
+        .sizes = model->stated,
         .tensors = &m.shells_by_name,
         .arena = &model->arena,
     };

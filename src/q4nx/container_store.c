@@ -41,7 +41,6 @@ static npk_status read_t2(const npk_store *store, npk_reader *reader, uint32_t f
     return npk_t2_check_scales(tiles, tile_row, count, store->cols, first, err);
 }
 
-/* Every kind that a slot can have has tiles of 32 rows, so a run lies in one row of them. */
 static npk_status fetch_tiles(const npk_store *store, npk_reader *reader, uint32_t first,
                               npk_band *band, const uint8_t **chunks, npk_error *err)
 {
@@ -50,7 +49,7 @@ static npk_status fetch_tiles(const npk_store *store, npk_reader *reader, uint32
     *band = npk_slot_tiles(slot);
     return fetch(slot, &reader->raw,
                  npk_slot_offset(slot, npk_slot_stored_row(slot, from->part, first)),
-                 (band->tiles - 1) * band->stride + slot->kind->width, chunks, err);
+                 slot->band_bytes - band->stride + slot->kind->width, chunks, err);
 }
 
 static npk_status read_chunk_groups(const npk_store *store, npk_reader *reader, uint32_t first,
@@ -145,13 +144,15 @@ npk_slot_store npk_slot_store_of(const npk_slot *slot, uint32_t part)
 npk_tensor npk_slot_view(const npk_slot_store *store)
 {
     npk_tensor view = npk_tensor_of(store->slot->parts[store->part]->name, &store->store);
+    view.rule = store->slot->parts[store->part]->rule;
+    view.layer = store->slot->parts[store->part]->layer;
     view.gain = store->slot->gain != 0 ? 1 / store->slot->gain : 0;
     return view;
 }
 
 const npk_slot *npk_container_slot(const npk_tensor *tensor)
 {
-    for (size_t form = 0; form < NPK_COUNT(ops_by_form); form++)
+    for (size_t form = 0; !tensor->unrotate_block && form < NPK_COUNT(ops_by_form); form++)
         if (tensor->store->ops == &ops_by_form[form])
             return ((const npk_slot_store *)tensor->store)->slot;
     return NULL;

@@ -65,6 +65,13 @@ npk_span npk_slot_span(const npk_slot *slot, uint32_t stored_row, uint32_t count
     return (npk_span){part, base + row, row < rows ? NPK_MIN(count, rows - row) : 0};
 }
 
+uint32_t npk_slot_rows_in_use(const npk_slot *slot, uint32_t stored_row)
+{
+    if (slot->filled_rows > stored_row)
+        return NPK_MIN(slot->filled_rows - stored_row, NPK_BAND_ROWS);
+    return slot->rows_twice ? NPK_BAND_ROWS : npk_slot_span(slot, stored_row, NPK_BAND_ROWS).count;
+}
+
 uint32_t npk_slot_stored_row(const npk_slot *slot, uint32_t part, uint32_t row)
 {
     if (!slot->experts)
@@ -79,6 +86,6 @@ uint64_t npk_slot_offset(const npk_slot *slot, uint32_t stored_row)
 {
     uint64_t offset = (uint64_t)(stored_row / slot->band_rows) * slot->band_bytes;
     if (slot->form == NPK_FORM_CHUNKS)
-        offset += (uint64_t)(stored_row % slot->band_rows / slot->kind->rows) * slot->kind->width;
+        offset += (uint64_t)(stored_row % slot->band_rows / NPK_BAND_ROWS) * slot->kind->width;
     return offset;
 }

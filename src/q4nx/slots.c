@@ -9,7 +9,6 @@
 #include "codec/t2.h"
 
 enum {
-
     MAX_TRANSPOSED = 1 << 22, /* weights; a transpose is made in one piece */
     FUSED_BAND_ROWS = 128,
 };
@@ -52,10 +51,10 @@ void npk_slot_retile(npk_slot *slot, const npk_chunk_kind *kind, uint32_t stored
     const char *dtype = kind ? kind->dtype : "I8";
     slot->form = kind ? NPK_FORM_CHUNKS : NPK_FORM_T2;
     slot->kind = kind;
-    slot->band_rows = tile_rows * slot->group;
+    slot->band_rows = NPK_BAND_ROWS * slot->group;
     slot->stored_rows = NPK_ROUND_UP(stored_rows, slot->band_rows);
 
-    uint64_t bands = slot->stored_rows / slot->band_rows;
+    uint64_t bands = slot->stored_rows / tile_rows / slot->group;
     uint32_t tiles = NPK_DIV_UP(slot->wanted_cols, tile_cols);
     slot->stored_cols = tiles * tile_cols;
     if (slot->experts)
@@ -66,7 +65,7 @@ void npk_slot_retile(npk_slot *slot, const npk_chunk_kind *kind, uint32_t stored
         SET_ENTRY(slot, dtype, bands, tiles, width);
     else
         SET_ENTRY(slot, dtype, bands * tiles, width);
-    slot->band_bytes = (size_t)tiles * slot->group * width;
+    slot->band_bytes = (size_t)tiles * width * (slot->band_rows / tile_rows);
 }
 
 /* One tensor's slots in the making. */
@@ -81,8 +80,9 @@ typedef struct {
 static uint32_t padded_side(const builder *b, npk_extent extent, uint32_t length)
 {
     const npk_slot_context *context = b->context;
-    bool padded = extent == NPK_FFN && context->stored_ffn > context->model->dims.ffn;
-    return padded ? NPK_MAX(length, context->stored_ffn) : length;
+    if (extent == NPK_FFN) /* some of Gemma 4's layers have twice the width */
+        return length / context->model->dims.ffn * context->sizes.ffn;
+    return extent == NPK_VOCAB ? context->sizes.vocab : length;
 }
 
 static npk_slot start_slot(const builder *b, npk_form form)
@@ -231,6 +231,12 @@ static npk_status add_chunks(const builder *b, npk_chunk_id id)
         if (storage != NPK_AS_HEAD)
             slot.stored_rows = NPK_ROUND_UP(slot.stored_rows, 16 * NPK_BAND_ROWS);
     }
+    if (storage == NPK_AS_HEAD) {
+        slot.filled_rows = slot.stored_rows;
+        slot.stored_rows =
+            NPK_ROUND_UP(slot.stored_rows, NPK_MAX(b->context->encoding.head_multiple, 1));
+    }
+    slot.marks_unsigned = b->context->encoding.target->guesses_signs && id == NPK_CHUNK_Q4_1;
     slot.rows_twice = storage == NPK_AS_DELTA_GATE && slot.rows == NPK_BAND_ROWS / 2;
     npk_slot_retile(&slot, kind, slot.stored_rows);
     return finish(b, &slot, 0, "");
@@ -280,10 +286,10 @@ static npk_status add_embedding(const builder *b)
         return finish(b, &slot, 0, "");
     NPK_TRY(need_multiple(b, slot.cols, NPK_GROUP, "columns"));
     slot.form = NPK_FORM_INT8;
-    SET_ENTRY(&slot, "I8", slot.rows, slot.cols);
+    SET_ENTRY(&slot, "I8", slot.stored_rows, slot.cols);
     NPK_TRY(finish(b, &slot, 0, ""));
     slot.form = NPK_FORM_INT8_SCALES;
-    SET_ENTRY(&slot, "F32", slot.rows, slot.cols / NPK_GROUP);
+    SET_ENTRY(&slot, "F32", slot.stored_rows, slot.cols / NPK_GROUP);
     NPK_TRY(finish(b, &slot, 0, ".scale"));
     npk_slot *codes = b->slots->items[b->slots->count - 2];
     codes->scales = b->slots->items[b->slots->count - 1];

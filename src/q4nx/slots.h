@@ -38,6 +38,8 @@ typedef struct npk_slot {
     uint32_t first_row, rows, cols;    /* what it holds of parts[0] */
     uint32_t stored_rows, stored_cols; /* with padding */
     uint32_t wanted_cols; /* with the padding that the family asks for, but not whole tiles */
+    uint32_t filled_rows; /* of a head: from `rows` up to this, each row is the mean one */
+    bool marks_unsigned;  /* see npk_mark_unsigned */
     float gain;           /* stored values are the tensor's times this; 0 means 1 */
     bool is_unfolded;     /* parts[0] is a view of a folded tensor for a plain input */
     bool rows_twice;      /* 16 rows fill a tile by being written twice */
@@ -66,7 +68,7 @@ static inline bool npk_slot_is_bf16(const npk_slot *slot)
 typedef struct {
     const npk_model *model;
     npk_encoding encoding;
-    uint32_t stored_ffn;
+    npk_sizes sizes;          /* as they are stored */
     const npk_index *tensors; /* by name: where a fused slot finds its other parts */
     npk_arena *arena;
 } npk_slot_context;
@@ -84,7 +86,7 @@ void npk_slot_retile(npk_slot *slot, const npk_chunk_kind *kind, uint32_t stored
 
 const char *npk_slot_kind_name(const npk_slot *slot); /* "t2", "q4_1", "bf16" */
 size_t npk_slot_band_size(const npk_slot *slot, uint32_t band);
-npk_band npk_slot_tiles(const npk_slot *slot); /* one tile row of NPK_FORM_CHUNKS */
+npk_band npk_slot_tiles(const npk_slot *slot); /* 32 rows of NPK_FORM_CHUNKS */
 
 /* Of a bf16 form: which value of its band holds row r, column k. */
 size_t npk_slot_index(const npk_slot *slot, uint32_t r, uint32_t k);
@@ -98,7 +100,10 @@ typedef struct {
 npk_span npk_slot_span(const npk_slot *slot, uint32_t stored_row, uint32_t count);
 uint32_t npk_slot_stored_row(const npk_slot *slot, uint32_t part, uint32_t row); /* the inverse */
 
-/* Where the band, or for chunks the tile row, of a stored row starts within the entry. */
+/* Of the 32 rows of chunks from `stored_row` on, how many are not zero padding. */
+uint32_t npk_slot_rows_in_use(const npk_slot *slot, uint32_t stored_row);
+
+/* Where the band, or for chunks the 32 rows, of a stored row starts within the entry. */
 uint64_t npk_slot_offset(const npk_slot *slot, uint32_t stored_row);
 
 #endif

@@ -91,7 +91,7 @@ bool npk_band_quantise_guided(npk_cpu cpu, const npk_band *band, const npk_guide
             memset(tiles[t].scale.at[g] + rows, 0, (ROWS - rows) * sizeof(float));
         if (!npk_chunk_planes_are_finite(kind, &tiles[t]))
             return false;
-        npk_chunk_store(cpu, kind, &tiles[t], (uint8_t *)chunks + t * band->stride);
+        npk_band_store(cpu, band, &tiles[t], rows, chunks, t);
     }
     return npk_row_loss_add(&row_loss, loss);
 }

@@ -67,7 +67,7 @@ npk_status npk_guide_of_moments(npk_job *job, const npk_sample *sample, npk_aren
 
 static inline bool npk_kind_takes_guide(const npk_chunk_kind *kind)
 {
-    return kind && kind->codes != NPK_CODES_S8 && kind->rows == NPK_BAND_ROWS;
+    return kind && kind->codes != NPK_CODES_S8;
 }
 
 /* npk_band_requantise with a guide. `from` starts at row `first_row` of the guide's matrix, and

@@ -20,6 +20,8 @@ static npk_status find_installed(npk_job *job, const char *tag, npk_path *path, 
         if (strncasecmp(model->tag, tag, length) != 0 ||
             (model->tag[length] && model->tag[length] != ':'))
             continue;
+        if (found && npk_equal(found->tag, model->tag))
+            continue; /* a second runtime has it too */
         if (found)
             return npk_fail(err, NPK_ERR_USAGE, "%s could be %s or %s; give its size too", tag,
                             found->tag, model->tag);

@@ -119,7 +119,7 @@ npk_status npk_model_finish(npk_model *model, npk_error *err)
     if (model->container)
         note_balancing(model);
     else
-        model->family = npk_flm_family_by_shape(model->family, &model->dims);
+        model->family = npk_flm_family_by_shape(model);
     model->arch = npk_arch_read(model->config, model->family, &model->dims, &model->refusals);
     if (!model->container) {
         npk_config_spell_out(model);

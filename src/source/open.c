@@ -54,6 +54,15 @@ npk_status npk_model_begin(const char *path, const npk_input *input,
     return model->path && model->name ? NPK_OK : npk_no_memory(err);
 }
 
+/* An adapter was trained on the weights as the source has them, so this comes after it. */
+static npk_status settle(npk_model *model, npk_error *err)
+{
+    model->family->settle(model);
+    model->arch = npk_arch_read(model->config, model->family, &model->dims, NULL);
+    return !model->refusals.failed && npk_json_is_whole(model->config) ? NPK_OK
+                                                                       : npk_no_memory(err);
+}
+
 npk_status npk_source_open(npk_job *job, const char *path, npk_open_options options,
                            npk_model **out, npk_error *err)
 {
@@ -69,6 +78,8 @@ npk_status npk_source_open(npk_job *job, const char *path, npk_open_options opti
     for (size_t i = 0; status == NPK_OK && options.takes_adapters && i < job->options.adapter_count;
          i++)
         status = npk_adapter_merge(job, model, job->options.adapters[i], err);
+    if (status == NPK_OK && model->family->settle)
+        status = settle(model, err);
     if (status == NPK_OK)
         *out = model;
     else

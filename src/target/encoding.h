@@ -23,7 +23,8 @@ typedef struct npk_encoding {
     npk_chunk_id other_q4_1; /* the order of any Q4_1 chunks that other converters mix in */
     npk_table_form embedding;
     npk_gates_form gates_form;
-    bool ternary;      /* ternary matrices are t2, and the kinds above serve the rest */
+    uint32_t head_multiple; /* the head's rows are padded to this, if it is not 0 */
+    bool ternary;           /* ternary matrices are t2, and the kinds above serve the rest */
     bool doubles_head; /* beside a folded t2 head there is an unfolded one, unless it is tied */
     bool keeps_draft;  /* the multi-token-prediction block */
     bool read_only;

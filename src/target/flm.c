@@ -1,8 +1,9 @@
 /* FastFlowLM. */
+#include <string.h>
+
 #include "base/checked.h"
 #include "target/flm_bases.h"
 #include "target/target.h"
-#include <string.h>
 
 #define Q4_K_KINDS NPK_Q4_K_KINDS, .other_q4_1 = NPK_CHUNK_Q4_1_COL
 
@@ -15,8 +16,10 @@ static const npk_support families[] = {
     {"qwen35", {"q4_k", "q4_k-mtp", "q4_1", "q8h"}, false},
     {"qwen35moe", {"q4_k", "q4_1"}, false},
     {"phi4", {"q4_1"}, false},
-    {"gemma3", {"q4_1"}, false},
+    {"gemma3", {"q4_1", "q4_1r16"}, false},
     {"gemma4", {"q4_1-int8", "q4_1"}, false},
+    {"gemma4-12b", {"q4_0r16"}, false},
+    {"hunyuan", {"q4_k", "q4_0"}, false},
     {"lfm2", {"q4_0s"}, false},
     {"gpt-oss", {"mxfp4"}, false},
     {0},
@@ -38,7 +41,12 @@ static const npk_encoding encodings[] = {
 
     {"q4_1", &npk_flm, "gemma4", 2, NPK_ALL(Q4_1, Q8_SPLIT),
      .caveat = "FastFlowLM's newer Gemma 4 engine seems to read int8 tables only: q4_1-int8"},
-    {"q4_1", &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT)},
+    {"q4_k", &npk_flm, "hunyuan", 2, Q4_K_KINDS},
+    {"q4_0", &npk_flm, "hunyuan", 2, NPK_ALL(Q4_0, Q8_COL),
+     .caveat = "FastFlowLM's Hunyuan engine has taken q4_k since November 2026"},
+    {"q4_0r16",   &npk_flm, NULL, 3, NPK_KINDS(Q4_0R16, Q4_0R16, Q4_0R16, Q8R16, Q8R16)},
+    {"q4_1r16",   &npk_flm, NULL, 2, NPK_ALL(Q4_1R16, Q8R16)},
+    {"q4_1",      &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT)},
     {"q4_1-int8", &npk_flm, NULL, 2, NPK_ALL(Q4_1, Q8_SPLIT), .embedding = NPK_TABLE_INT8},
     {"q4_0s",     &npk_flm, NULL, 2, NPK_ALL(Q4_0S, Q8_SPLIT)},
     {"q4_0",      &npk_flm, NULL, 2, NPK_ALL(Q4_0, Q8_COL),
@@ -48,13 +56,37 @@ static const npk_encoding encodings[] = {
 };
 /* clang-format on */
 
-/* Qwen2.5-VL's kernels are older than those of the other Qwen2 models. */
+/* Qwen2.5-VL's kernels are older than those of the other Qwen2 models, and a Gemma 3's engine goes
+ * by its width alone. */
 static const char *prefer(const npk_model *model)
 {
     if (npk_starts_with(npk_json_get_string(model->config, "model_type", ""), "qwen2_5_vl"))
         return "q4_1";
-    npk_flm_match match = npk_flm_find_base(model->family->name, &model->dims);
-    return match.matches ? match.base->encoding : NULL;
+    npk_flm_match match = npk_flm_find_base(model);
+    bool same_engine = match.base && !(match.differing >> NPK_FLM_HIDDEN & 1) &&
+                       npk_equal(match.base->family, "gemma3");
+    return match.matches || same_engine ? match.base->encoding : NULL;
+}
+
+static void fit(const npk_model *model, const npk_model *like, npk_sizes *sizes)
+{
+    npk_flm_base own;
+    npk_flm_match match =
+        like ? npk_flm_fit_like(like, &model->dims, &own) : npk_flm_find_base(model);
+    if (match.matches)
+        *sizes = match.sizes;
+}
+
+static npk_json *judge(npk_job *job, const npk_model *model)
+{
+    (void)job;
+    npk_flm_match match = npk_flm_find_base(model);
+    npk_json *verdict = npk_flm_match_json(&match);
+    if (model->fold)
+        npk_json_put(verdict, "summary",
+                     npk_json_stringf("Cannot run: the weights are folded, and %s.",
+                                      npk_flm.no_fold_reason));
+    return verdict;
 }
 
 static bool follows_pattern(const npk_model *model)
@@ -70,12 +102,11 @@ static bool follows_pattern(const npk_model *model)
 static void configure(npk_job *job, const npk_model *model, const npk_encoding *encoding,
                       npk_json *config)
 {
-
-    npk_flm_match match = npk_flm_find_base(model->family->name, &model->dims);
+    npk_flm_match match = npk_flm_find_base(model);
     npk_flm_put_keys(config, &match, encoding->name);
     if (match.matches)
         npk_flm_notice_rope(job, model, match.base);
-    if (match.matches && match.base->encoding && !job->options.like && !model->container)
+    if (match.matches && !job->options.like && !model->container)
         npk_notice(job,
                    "config.json lacks keys that belong to the kernels of %s, so do not copy the "
                    "directory into FastFlowLM: use 'npu-pack install', or import with --like",
@@ -114,12 +145,15 @@ static void check(npk_job *job, const npk_model *model, npk_notes *faults)
 
 const npk_target npk_flm = {
     .name = "flm",
+    .verdict_key = "flm_base",
     .label = "FastFlowLM",
     .families = families,
     .encodings = encodings,
     .header_multiple = 8,
     .no_fold_reason = "FastFlowLM does not rotate its activations",
     .prefer = prefer,
+    .fit = fit,
+    .judge = judge,
     .configure = configure,
     .check = check,
 };

@@ -10,6 +10,19 @@
 #define LIST_NAME    "model_list.json"
 #define KERNELS_NAME "xclbins"
 
+const npk_target *const npk_runtimes[] = {&npk_flm, &npk_oflm, NULL};
+
+/* Each takes the name of its program for its folders, and in capitals for its variables. */
+static const char *variable(const npk_target *runtime, const char *open_name)
+{
+    return runtime == &npk_oflm ? open_name : open_name + strlen("O");
+}
+
+static const char *opt_share(const npk_target *runtime)
+{
+    return runtime == &npk_oflm ? "/opt/openflowlm/share/oflm" : "/opt/fastflowlm/share/flm";
+}
+
 /* Takes `dir` as the stock folder if it has a list, and none was found before. */
 static npk_status try_share(npk_flm_home *home, const char *dir, npk_error *err)
 {
@@ -29,13 +42,14 @@ static npk_status try_beside_the_program(npk_flm_home *home, npk_error *err)
     for (size_t length; dirs && *dirs; dirs += length + (dirs[length] == ':')) {
         npk_path path;
         length = strcspn(dirs, ":");
-        if (npk_path_printf(&path, NULL, "%.*s/flm", (int)length, dirs) != NPK_OK ||
+        if (npk_path_printf(&path, NULL, "%.*s/%s", (int)length, dirs, home->runtime->name) !=
+                NPK_OK ||
             npk_os_kind(path.text) != NPK_REGULAR)
             continue;
         NPK_TRY(npk_os_resolve(&path, path.text, err));
         NPK_TRY(npk_path_parent(&path, path.text, err));
         NPK_TRY(try_share(home, path.text, err));
-        NPK_TRY(npk_path_join(&path, path.text, "../share/flm", err));
+        NPK_TRY(npk_path_printf(&path, err, "%s/../share/%s", path.text, home->runtime->name));
         return try_share(home, path.text, err);
     }
     return NPK_OK;
@@ -43,13 +57,16 @@ static npk_status try_beside_the_program(npk_flm_home *home, npk_error *err)
 
 static npk_status find_stock(npk_flm_home *home, const char *share, npk_error *err)
 {
-    static const char *const usual[] = {"/opt/fastflowlm/share/flm", "/usr/local/share/flm",
-                                        "/usr/share/flm"};
+    static const char *const usual[] = {"/usr/local/share", "/usr/share"};
     if (share && !npk_dir_has(share, LIST_NAME))
         return npk_fail(err, NPK_ERR_SYSTEM, "%s has no " LIST_NAME, share);
     NPK_TRY(share ? try_share(home, share, err) : try_beside_the_program(home, err));
-    for (size_t i = 0; i < NPK_COUNT(usual); i++)
-        NPK_TRY(try_share(home, usual[i], err));
+    NPK_TRY(try_share(home, opt_share(home->runtime), err));
+    for (size_t i = 0; i < NPK_COUNT(usual); i++) {
+        npk_path path;
+        NPK_TRY(npk_path_join(&path, usual[i], home->runtime->name, err));
+        NPK_TRY(try_share(home, path.text, err));
+    }
     return NPK_OK;
 }
 
@@ -64,8 +81,8 @@ static npk_status choose(const char *named, const char *name, npk_path *stock, n
         NPK_TRY(npk_os_resolve(&resolved, named, err));
     NPK_TRY(npk_path_parent(&parent, resolved.text, err));
     bool is_stock = npk_equal(resolved.text, stock->text) ||
-                    (npk_ends_with(parent.text, "/share/flm") && npk_dir_has(parent.text, name) &&
-                     !strstr(parent.text, "/.local/share/"));
+                    (npk_matches_any(parent.text, "*/share/flm */share/oflm") &&
+                     npk_dir_has(parent.text, name) && !strstr(parent.text, "/.local/share/"));
     *(is_stock ? stock : own) = resolved;
     *is_named = !is_stock;
     return NPK_OK;
@@ -73,12 +90,13 @@ static npk_status choose(const char *named, const char *name, npk_path *stock, n
 
 static npk_status read_environment(npk_flm_home *home, npk_error *err)
 {
-    const char *list = npk_os_env("FLM_CONFIG_PATH"), *kernels = npk_os_env("FLM_XCLBIN_PATH");
+    const char *list = npk_os_env(variable(home->runtime, "OFLM_CONFIG_PATH"));
+    const char *kernels = npk_os_env(variable(home->runtime, "OFLM_XCLBIN_PATH"));
     if (list)
         NPK_TRY(choose(list, LIST_NAME, &home->stock_list, &home->list, &home->list_is_named, err));
     if (!kernels)
         return NPK_OK;
-    /* FastFlowLM takes the folder itself or the one above it. */
+    /* It takes the folder itself or the one above it. */
     npk_path path;
     NPK_TRY(npk_path_name(&path, kernels, err));
     NPK_TRY(npk_equal(path.text, KERNELS_NAME) ? npk_path_printf(&path, err, "%s", kernels)
@@ -87,39 +105,53 @@ static npk_status read_environment(npk_flm_home *home, npk_error *err)
                   &home->kernels_are_named, err);
 }
 
-npk_status npk_flm_root(npk_path *root, npk_error *err)
+static npk_status user_folder(const npk_target *runtime, const char *named, npk_path *folder,
+                              npk_error *err)
 {
-    const char *named = npk_os_env("FLM_MODEL_PATH"), *user = npk_os_env("HOME");
+    const char *user = npk_os_env("HOME");
     if (!named && !user)
-        return npk_fail(err, NPK_ERR_SYSTEM, "neither FLM_MODEL_PATH nor HOME is set");
-    return named ? npk_path_printf(root, err, "%s", named)
-                 : npk_path_join(root, user, ".config/flm", err);
+        return npk_fail(err, NPK_ERR_SYSTEM, "neither %s nor HOME is set",
+                        variable(runtime, "OFLM_MODEL_PATH"));
+    NPK_TRY(named ? npk_path_printf(folder, err, "%s", named)
+                  : npk_path_printf(folder, err, "%s/.config/%s", user, runtime->name));
+    return npk_os_kind(folder->text) == NPK_DIRECTORY ? npk_os_resolve(folder, folder->text, err)
+                                                      : NPK_OK;
 }
 
-npk_status npk_flm_home_find(npk_flm_home *home, const char *share, npk_error *err)
+npk_status npk_flm_root(const npk_target *runtime, npk_path *root, npk_error *err)
 {
-    *home = (npk_flm_home){0};
-    NPK_TRY(npk_flm_root(&home->root, err));
-    if (npk_os_kind(home->root.text) == NPK_DIRECTORY)
-        NPK_TRY(npk_os_resolve(&home->root, home->root.text, err));
-    NPK_TRY(npk_path_join(&home->list, home->root.text, LIST_NAME, err));
-    NPK_TRY(npk_path_join(&home->kernels, home->root.text, KERNELS_NAME, err));
+    return user_folder(runtime, npk_os_env(variable(runtime, "OFLM_MODEL_PATH")), root, err);
+}
+
+npk_status npk_flm_home_find(npk_flm_home *home, const npk_target *runtime, const char *share,
+                             npk_error *err)
+{
+    *home = (npk_flm_home){.runtime = runtime};
+    NPK_TRY(npk_flm_root(runtime, &home->root, err));
+    /* OpenFlowLM looks for these two by itself, wherever the models are. */
+    npk_path own = home->root;
+    bool found_unasked = runtime == &npk_oflm && user_folder(runtime, NULL, &own, NULL) == NPK_OK;
+    home->list_is_named = home->kernels_are_named = found_unasked;
+    NPK_TRY(npk_path_join(&home->list, own.text, LIST_NAME, err));
+    NPK_TRY(npk_path_join(&home->kernels, own.text, KERNELS_NAME, err));
     NPK_TRY(find_stock(home, share, err));
     NPK_TRY(read_environment(home, err));
     if (home->stock_list.text[0] || npk_os_kind(home->list.text) != NPK_MISSING)
         return NPK_OK;
     return npk_fail(err, NPK_ERR_SYSTEM,
-                    "cannot find FastFlowLM's " LIST_NAME " by FLM_CONFIG_PATH, beside flm, or in "
-                    "/opt/fastflowlm/share/flm. Install FastFlowLM, or name the folder with --flm");
+                    "cannot find %s's " LIST_NAME " by %s, beside %s, or in %s. Install %s, or "
+                    "name the folder with --flm",
+                    runtime->label, variable(runtime, "OFLM_CONFIG_PATH"), runtime->name,
+                    opt_share(runtime), runtime->label);
 }
 
-npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list *installed,
-                                  npk_error *err)
+static npk_status list_models(const npk_target *runtime, const char *share, npk_arena *arena,
+                              npk_list *installed, npk_error *err)
 {
     npk_flm_home home;
     npk_json *list;
     npk_path models, dir;
-    npk_status status = npk_flm_home_find(&home, share, err);
+    npk_status status = npk_flm_home_find(&home, runtime, share, err);
     if (status != NPK_OK)
         return share ? status : NPK_OK;
     NPK_TRY(npk_json_load(npk_os_kind(home.list.text) == NPK_MISSING ? home.stock_list.text
@@ -136,13 +168,22 @@ npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list 
             npk_flm_installed *found = npk_arena_alloc(arena, 1, sizeof *found);
             NPK_TRY(npk_list_push(installed, arena, found, err));
             *found = (npk_flm_installed){
-                npk_arena_printf(arena, "%s:%s", model.key, size.key),
+                runtime, npk_arena_printf(arena, "%s:%s", model.key, size.key),
                 npk_arena_printf(arena, "%s", dir.text),
+                npk_json_get(size.value, NPK_FLM_OURS) != NULL,
                 npk_json_get_string(npk_json_get(size.value, NPK_FLM_OURS), "base", NULL)};
             if (!found->tag || !found->dir)
                 return npk_no_memory(err);
         }
     }
+    return NPK_OK;
+}
+
+npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list *installed,
+                                  npk_error *err)
+{
+    for (const npk_target *const *runtime = npk_runtimes; *runtime; runtime++)
+        NPK_TRY(list_models(*runtime, share, arena, installed, err));
     return NPK_OK;
 }
 
@@ -157,8 +198,9 @@ npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_
     }
     return npk_refuse(err,
                       "%s, which should hold the base model's kernels, is missing. Set "
-                      "FLM_XCLBIN_PATH to the folder that has FastFlowLM's " KERNELS_NAME,
-                      kernels->text);
+                      "%s to the folder that has %s's " KERNELS_NAME,
+                      kernels->text, variable(home->runtime, "OFLM_XCLBIN_PATH"),
+                      home->runtime->label);
 }
 
 static npk_status link_stock_kernels(const npk_flm_home *home, npk_arena *arena, npk_error *err)

@@ -1,13 +1,14 @@
 /* The 1bit engine. */
-#include "codec/t2.h"
-#include "model/rope_tensors.h"
-#include "target/target.h"
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/checked.h"
+#include "codec/t2.h"
+#include "target/target.h"
+
 /* clang-format off */
 static const npk_support families[] = {
-    {"llama", {"q4_1", "q4_1f", "t2"}, false},
+    {"llama", {"q4_1", "q4_1f", "t2", "q4_k"}, false},
     {"nanbeige", {"q4_1", "q4_1f", "t2"}, false},
     {"qwen2", {"q4_1", "q4_1f", "t2"}, false},
     {"qwen3", {"q4_1", "q4_1f", "t2"}, false},
@@ -17,6 +18,7 @@ static const npk_support families[] = {
     {"phi4", {"q4_1", "q4_1f"}, false},
     {"gemma3", {"q4_1", "q4_1f"}, false},
     {"gemma4", {"q4_1"}, false},
+    {"hunyuan", {"q4_1", "q4_1f"}, false},
     {"lfm2", {"q4_1"}, false},
     {"gpt-oss", {"mxfp4"}, false},
     {0},
@@ -103,19 +105,50 @@ static void check(npk_job *job, const npk_model *model, npk_notes *faults)
         npk_notes_add(faults, NPK_HEAD,
                       "is t2, which the 1bit engine cannot decode when it starts; "
                       "import the model again");
+    npk_check_rope_is_stated(model, faults);
+}
 
-    npk_json *implied = npk_json_object();
-    bool stated;
-    if (npk_rope_state(model, implied, &stated, NULL) == NPK_OK &&
-        npk_json_next(implied, &(npk_json_member){0}))
-        npk_notes_add(faults, "config.json",
-                      "does not state the rope_scaling that the container's "
-                      "tensors have, and the 1bit engine goes by the config alone");
-    npk_json_free(implied);
+/* Its kernels are closed, so nobody else can build any. These are the shapes that its manual names.
+ */
+static const struct {
+    const char *name, *family;
+    uint32_t hidden, ffn, heads, kv_heads;
+    bool ternary;
+} served[] = {
+    {"Qwen3-0.6B", "qwen3", 1024, 3072, 16, 8, false},
+    {"Qwen3-1.7B", "qwen3", 2048, 6144, 16, 8, false},
+    {"Qwen3-4B", "qwen3", 2560, 9728, 32, 8, false},
+    {"Bonsai 2 27B", "qwen35", 5120, 17408, 24, 4, true},
+};
+
+static npk_json *judge(npk_job *job, const npk_model *model)
+{
+    (void)job;
+    const npk_dims *dims = &model->dims;
+    const char *shape = NULL;
+    for (size_t i = 0; i < NPK_COUNT(served); i++)
+        if (npk_equal(served[i].family, model->family->name) && served[i].hidden == dims->hidden &&
+            served[i].ffn == dims->ffn && served[i].heads == dims->heads &&
+            served[i].kv_heads == dims->kv_heads && served[i].ternary == model->ternary)
+            shape = served[i].name;
+    bool loads = npk_target_support(&npk_onebit, model->family->name)->family;
+    npk_json *verdict = npk_json_object();
+    npk_json_put_bool(verdict, "loads", loads);
+    npk_json_put_optional(verdict, "kernels", shape);
+    npk_json_put(
+        verdict, "summary",
+        !loads  ? npk_json_stringf("Cannot run: it lacks the family %s.", model->family->name)
+        : shape ? npk_json_stringf("The shape matches its kernels for %s; 'import --target "
+                                   "1bit --like DIR' links them.",
+                                   shape)
+                : npk_json_string("It loads the family, but we know of no kernels for "
+                                  "this shape, and only its makers can build them."));
+    return verdict;
 }
 
 const npk_target npk_onebit = {
     .name = "1bit",
+    .verdict_key = "onebit",
     .label = "the 1bit engine",
     .families = families,
     .encodings = encodings,
@@ -125,6 +158,7 @@ const npk_target npk_onebit = {
     .recognise = recognise,
     .claims = claims,
     .prefer = prefer,
+    .judge = judge,
     .configure = configure,
     .check = check,
 };

@@ -1,10 +1,9 @@
 #include "target/target.h"
 
 #include "base/checked.h"
+#include "model/rope_tensors.h"
 
-enum { FFN_MULTIPLE = 512 };
-
-const npk_target *const npk_targets[] = {&npk_flm, &npk_onebit, NULL};
+const npk_target *const npk_targets[] = {&npk_flm, &npk_oflm, &npk_onebit, NULL};
 
 npk_status npk_target_parse(const char *name, const npk_target **target, npk_error *err)
 {
@@ -98,7 +97,8 @@ npk_status npk_encoding_choose(const npk_model *model, const npk_target *target,
                                const npk_model *like, const npk_encoding **encoding, npk_error *err)
 {
     bool follows = like && like->encoding->target == target && !like->encoding->read_only;
-    const char *const wishes[] = {follows ? like->encoding->name : NULL, target->prefer(model)};
+    const char *const wishes[] = {follows ? like->encoding->name : NULL,
+                                  target->prefer ? target->prefer(model) : NULL};
     for (size_t i = 0; !name && i < NPK_COUNT(wishes); i++)
         if (npk_encoding_find(model->family, target, wishes[i]))
             name = wishes[i];
@@ -111,26 +111,43 @@ npk_status npk_encoding_check(const npk_encoding *encoding, const npk_model *mod
     if (encoding->read_only)
         return npk_refuse(err, "the encoding %s is obsolete; we read it, but do not write it",
                           encoding->name);
-    if (model->fold && !encoding->ternary)
+    if (model->fold && !encoding->ternary && !encoding->target->adapt)
         return npk_refuse(err,
-                          "%s is folded with a Hadamard transform, and %s; use --target 1bit "
-                          "with its default encoding",
+                          "%s is folded with a Hadamard transform, and %s; use --target oflm, or "
+                          "--target 1bit with its default encoding",
                           model->path, encoding->target->no_fold_reason);
     if (encoding->ternary && !model->ternary && !npk_notes_count(&model->refusals))
         return npk_refuse(err, "%s is not a ternary model, so it cannot be stored as t2",
                           model->path);
-    return NPK_OK;
+    return encoding->target->admit ? encoding->target->admit(model, err) : NPK_OK;
 }
 
-uint32_t npk_padded_ffn(uint32_t ffn)
+npk_sizes npk_padded_sizes(const npk_model *model, const npk_target *target)
 {
-    return NPK_ROUND_UP(ffn, FFN_MULTIPLE);
+    uint32_t unit =
+        npk_target_support(target, model->family->name)->pads_ffn ? NPK_FFN_MULTIPLE : 1;
+    return (npk_sizes){NPK_ROUND_UP(model->dims.ffn, unit), model->dims.vocab};
 }
 
-uint32_t npk_stored_ffn(const npk_model *model, const npk_target *target)
+npk_sizes npk_fitted_sizes(const npk_model *model, const npk_target *target, const npk_model *like)
 {
-    bool padded = npk_target_support(target, model->family->name)->pads_ffn;
-    return padded ? npk_padded_ffn(model->dims.ffn) : model->dims.ffn;
+    npk_sizes sizes = npk_padded_sizes(model, target);
+    if (target->fit)
+        target->fit(model, like, &sizes);
+    return sizes;
+}
+
+void npk_check_rope_is_stated(const npk_model *model, npk_notes *faults)
+{
+    npk_json *implied = npk_json_object();
+    bool stated;
+    if (npk_rope_state(model, implied, &stated, NULL) == NPK_OK &&
+        npk_json_next(implied, &(npk_json_member){0}))
+        npk_notes_add(faults, "config.json",
+                      "does not state the rope_scaling that the container's tensors have, and %s "
+                      "goes by the config alone",
+                      model->encoding->target->label);
+    npk_json_free(implied);
 }
 
 uint64_t npk_chunk_width(const npk_safetensors_entry *entry)

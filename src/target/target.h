@@ -6,22 +6,27 @@
 #include "model/model.h"
 #include "target/encoding.h"
 
+enum { NPK_FFN_MULTIPLE = 512 };
+
 /* What a target has for one family. */
 typedef struct {
     const char *family;
     const char *encodings[5]; /* newest first */
-    bool pads_ffn;            /* to npk_padded_ffn */
+    bool pads_ffn;            /* to a multiple of NPK_FFN_MULTIPLE */
 } npk_support;
 
-/* Any hook but `prefer` and `configure` may be NULL. */
+/* Any hook but `configure` and `judge` may be NULL. */
 typedef struct npk_target {
     const char *name;              /* for --target and the manifest */
+    const char *verdict_key;       /* of what `judge` says, in a report */
     const char *label;             /* for people */
     const npk_support *families;   /* ends with a zeroed row */
     const npk_encoding *encodings; /* so does this; one for a single family precedes its namesake */
     uint32_t header_multiple;      /* a container's header is padded to so many bytes */
     bool labels_header;            /* with __metadata__ */
-    const char *no_fold_reason;    /* why its encodings, other than a ternary one, take no fold */
+    bool guesses_signs; /* it takes a q4_1 matrix for signed if its first zeros are all 0x0000 */
+    bool counts_tokens; /* its kernels depend on the tokenizer's last id */
+    const char *no_fold_reason; /* why its encodings, other than a ternary one, take no fold */
 
     /* Whether a container without a manifest is surely this target's. */
     bool (*recognise)(const npk_model *model, const npk_safetensors *header);
@@ -29,6 +34,14 @@ typedef struct npk_target {
     bool (*claims)(const npk_model *model);
     /* The encoding that suits a model better than the family's newest, or NULL. */
     const char *(*prefer)(const npk_model *model);
+    /* Fails if the runtime cannot compute the model, whatever kernels it gets. */
+    npk_status (*admit)(const npk_model *model, npk_error *err);
+    /* Turns a source's tensors into those that the runtime wants, and which compute the same. */
+    npk_status (*adapt)(npk_job *job, npk_model *model, npk_error *err);
+    /* Raises `sizes` to those of the kernels that could run it. `like` may be NULL. */
+    void (*fit)(const npk_model *model, const npk_model *like, npk_sizes *sizes);
+    /* An object whose "summary" says whether the runtime can run the model; NULL without memory. */
+    npk_json *(*judge)(npk_job *job, const npk_model *model);
     /* Adds the runtime's own keys to the config of an import, and says what it will not do. */
     void (*configure)(npk_job *job, const npk_model *model, const npk_encoding *encoding,
                       npk_json *config);
@@ -36,7 +49,7 @@ typedef struct npk_target {
     void (*check)(npk_job *job, const npk_model *model, npk_notes *faults);
 } npk_target;
 
-extern const npk_target npk_flm, npk_onebit;
+extern const npk_target npk_flm, npk_oflm, npk_onebit;
 extern const npk_target *const npk_targets[]; /* ends with NULL */
 
 /* Leaves *target as it is if `name` is NULL. */
@@ -64,9 +77,13 @@ npk_status npk_encoding_choose(const npk_model *model, const npk_target *target,
 /* Fails if the encoding cannot be written for the model at all. */
 npk_status npk_encoding_check(const npk_encoding *encoding, const npk_model *model, npk_error *err);
 
-/* A feed-forward width as FastFlowLM pads it, and the width that a target wants. */
-uint32_t npk_padded_ffn(uint32_t ffn);
-uint32_t npk_stored_ffn(const npk_model *model, const npk_target *target);
+/* A model's sizes with the padding that the target's converters add; and as its kernels need them,
+ * which are those of `like` if that is not NULL. */
+npk_sizes npk_padded_sizes(const npk_model *model, const npk_target *target);
+npk_sizes npk_fitted_sizes(const npk_model *model, const npk_target *target, const npk_model *like);
+
+/* For the `check` of a runtime that takes RoPE from the config. */
+void npk_check_rope_is_stated(const npk_model *model, npk_notes *faults);
 
 /* The bytes in each of an entry's chunks, going by its dtype and shape; 0 if it has none. */
 uint64_t npk_chunk_width(const npk_safetensors_entry *entry);

@@ -197,6 +197,12 @@ npk_status npk_tokenizer_files_plan(npk_job *job, const npk_model *model, npk_ar
     return NPK_OK;
 }
 
+void npk_tokenizer_files_drop_fillers(npk_tokenizer_files *files)
+{
+    if (!files->language.folder)
+        files->language.vocab.count = npk_vocab_used(&files->language.vocab);
+}
+
 uint64_t npk_tokenizer_files_bytes(const npk_tokenizer_files *files)
 {
     return files->bytes;

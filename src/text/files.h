@@ -14,6 +14,9 @@ npk_status npk_tokenizer_files_plan(npk_job *job, const npk_model *model, npk_ar
                                     npk_notes *refusals, npk_tokenizer_files **files,
                                     npk_error *err);
 
+/* Leaves the fillers at the end of a GGUF's vocabulary out. */
+void npk_tokenizer_files_drop_fillers(npk_tokenizer_files *files);
+
 /* An estimate from above of the space that they take. */
 uint64_t npk_tokenizer_files_bytes(const npk_tokenizer_files *files);
 

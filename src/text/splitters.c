@@ -13,12 +13,18 @@
 #define PLAIN_WORDS(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SIGNS "[\\r\\n]*|" SPACES
 #define MARKED_WORDS                                                                               \
     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
+#define SIGNED_WORDS                                                                               \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|"                       \
+    " ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
 #define CASED_WORDS(ending, digits)                                                                \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SIGNS       \
                "[\\r\\n/]*|" SPACES
 
 static const npk_splitter splitters[] = {
     {"qwen2 deepseek-r1-qwen", {PLAIN_WORDS("\\p{N}")}, .nfc = true},
+    {"hunyuan", .patterns = {PLAIN_WORDS("\\p{N}")}},
+    {"hunyuan-dense",
+     .patterns = {"\\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", SIGNED_WORDS}},
     {"qwen35", {MARKED_WORDS}, .nfc = true},
     {"llama-bpe llama3 llama-v3 lfm2",
      {PLAIN_WORDS("\\p{N}{1,3}")},

@@ -54,6 +54,20 @@ int64_t npk_vocab_find(const npk_vocab *vocab, const char *text)
     return npk_equal(npk_vocab_text(vocab, id), text) ? id : -1; /* it may have been renamed */
 }
 
+bool npk_token_is_filler(const npk_token *token)
+{
+    return !token->text || npk_matches_any(token->text, "[PAD* <dummy*");
+}
+
+size_t npk_vocab_used(const npk_vocab *vocab)
+{
+    size_t count = vocab->count;
+    while (count && npk_token_is_filler(&vocab->tokens[count - 1]) &&
+           !(vocab->tokens[count - 1].flags & NPK_TOKEN_SPECIAL))
+        count--;
+    return count;
+}
+
 uint32_t npk_token_flags(int64_t type)
 {
     enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED };

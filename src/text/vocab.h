@@ -71,6 +71,10 @@ npk_status npk_vocab_put(npk_vocab *vocab, int64_t id, const char *text, size_t 
 int64_t npk_vocab_find(const npk_vocab *vocab, const char *text); /* or -1 */
 const char *npk_vocab_text(const npk_vocab *vocab, int64_t id);   /* or NULL */
 
+/* A GGUF fills the ids that its model does not use, and makes up a text for each. */
+bool npk_token_is_filler(const npk_token *token);
+size_t npk_vocab_used(const npk_vocab *vocab); /* its count without those at the end */
+
 /* The flags for a type of token, as SentencePiece and GGUF number them. */
 uint32_t npk_token_flags(int64_t type);
 

@@ -195,7 +195,7 @@ CHECKASM(chunk_matmul)
             draw_chunks(checkasm_draw(c), kind, count, chunks);
             bool saturated = tokens <= NPK_COUNT(fills);
             if (saturated)
-                memset(chunks + kind->codes_at, fills[tokens - 1], 2048);
+                memset(chunks + kind->codes_at, fills[tokens - 1], kind->rows * kind->cols / 2);
             weights.data = chunks;
             compare_products(c, &weights, tokens, saturated);
         }

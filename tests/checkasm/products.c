@@ -49,13 +49,14 @@ static void compare_guided(checkasm *c, const npk_chunk_kind *kind, float magnit
     npk_band band = {kind, 1, kind->width};
     const float *from = checkasm_floats(c, (size_t)ROWS * COLS, magnitude);
     void *scratch = checkasm_output(c, NPK_ROUND_UP(npk_guided_bytes(&band), 64));
-    void *want = checkasm_output(c, kind->width), *got = checkasm_output(c, kind->width);
+    size_t size = (size_t)NPK_BAND_ROWS / kind->rows * kind->width;
+    void *want = checkasm_output(c, size), *got = checkasm_output(c, size);
     npk_loss want_loss = {0}, got_loss = {0};
     assert_true(npk_band_quantise_guided(NPK_CPU_SCALAR, &band, &guide, from, 0, ROWS, scratch,
                                          want, &want_loss));
     assert_true(
         npk_band_quantise_guided(c->cpu, &band, &guide, from, 0, ROWS, scratch, got, &got_loss));
-    checkasm_same(c, want, got, kind->width);
+    checkasm_same(c, want, got, size);
     checkasm_same(c, &want_loss, &got_loss, sizeof got_loss);
     assert_true(npk_relative_error(&got_loss) < 0.15);
 }

@@ -99,7 +99,7 @@ static void repacking_only_rounds_parameters(void **state)
             }
         }
     }
-    assert_int_equal(pairs, 5 * 4 + 5 * 1 + 4 * 3 + 1); /* unsigned, signed, 8-bit, mxfp4 */
+    assert_int_equal(pairs, 6 * 4 + 5 * 1 + 4 * 3 + 1); /* unsigned, signed, 8-bit, mxfp4 */
 }
 
 static void any_rows_of_a_band_can_be_read(void **state)

@@ -36,6 +36,7 @@ static const layout layouts[] = {
     {"mxfp4", 2560, 32, 128, E2M1, 512, 1024, 8, 0},
     {"q4_0r16", 2304, 16, 256, SIGNED, 256, 0, 8, 0},
     {"q8r16", 4352, 16, 256, BYTE, 256, 0, 16, 0},
+    {"q4_1r16", 1280, 16, 128, UNSIGNED, 256, 0, 8, 128},
 };
 
 static bool is(const layout *l, const char *name)

@@ -95,7 +95,7 @@ static void plan_import(npk_job *job, npk_model *model)
             &err))
         return;
     npk_plan plan;
-    fuzz_accepted(npk_plan_make(&plan, job, model, encoding, &err), &err);
+    fuzz_accepted(npk_plan_make(&plan, job, model, encoding, NULL, &err), &err);
     npk_plan_free(&plan);
 }
 

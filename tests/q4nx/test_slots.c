@@ -104,7 +104,7 @@ static size_t check_family(const npk_family *family, const npk_encoding *encodin
             assert_ok(npk_index_put(&model.by_name, &model.arena, tensor->name, tensor, &err));
         }
     }
-    npk_slot_context context = {&model, *encoding, npk_stored_ffn(&model, encoding->target),
+    npk_slot_context context = {&model, *encoding, npk_padded_sizes(&model, encoding->target),
                                 &model.by_name, &model.arena};
     for (size_t i = 0; i < tensors.count; i++)
         assert_ok(npk_slots_add(&context, tensors.items[i], &slots, &model.refusals, &err));

@@ -46,7 +46,7 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
 {
     const npk_model *model = plan->model;
     const char *licence = stated(model, card, "\nlicense:", "general.license", &plan->arena);
-    npk_flm_match match = npk_flm_find_base(model->family->name, &model->dims);
+    npk_flm_match match = npk_flm_find_base(model);
     bool for_flm = plan->encoding->target == &npk_flm;
     npk_choice best = NPK_CHOSEN_BY_MINMAX;
     size_t requantised = 0;
@@ -80,6 +80,8 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
     if (for_flm && match.matches)
         npk_text_printf(text, "    flm pull %s\n    npu-pack install . --as NAME\n",
                         match.base->tag);
+    else if (plan->encoding->target == &npk_oflm)
+        npk_text_printf(text, "    npu-pack install . --as NAME:SIZE\n");
 }
 
 static npk_status is_users(const char *dir, npk_arena *arena, bool *theirs, npk_error *err)

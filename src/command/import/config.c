@@ -8,6 +8,7 @@
 #include "model/rope_tensors.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
+#include "target/flm_bases.h"
 #include "target/onebit_images.h"
 
 static const char *const tower_keys[] = {"vision_model_weight", "audio_model_weight"};
@@ -25,7 +26,7 @@ static bool describes_other_files(const char *key)
 {
     static const char *const keys[] = {
         "quantization_config", "q4nx_weight_layout", "q4nx_weight_layout_version", "q4nx_t2s_dir",
-        "q4nx_pb16i_dir",      "q4nx_hadamard",      "q4nx_hadamard_block",
+        "q4nx_pb16i_dir",      "q4nx_hadamard",      "q4nx_hadamard_block",        NPK_FOLDED_SIGNS,
     };
     return is_one_of(key, keys, NPK_COUNT(keys));
 }
@@ -42,10 +43,10 @@ static bool belongs_to_kernels(const char *key)
  * would change what the model computes or where it came from. */
 static void take_from_like(npk_json *config, const npk_json *like)
 {
-
     for (npk_json_member m = {0}; npk_json_next(like, &m);) {
         bool lacking = !npk_json_get(config, m.key) && !describes_other_files(m.key) &&
-                       !npk_arch_has_key(m.key) && !npk_equal(m.key, "q4nx_source");
+                       !npk_arch_has_key(m.key) &&
+                       !npk_matches_any(m.key, "q4nx_source " NPK_FOLDED_MULTIPLIERS);
         if (m.value && (lacking || belongs_to_kernels(m.key)))
             npk_json_put_shared(config, m.key, m.value);
     }
@@ -83,7 +84,10 @@ npk_status npk_import_config(npk_job *job, const npk_plan *plan, const npk_model
         if (!describes_other_files(m.key) && !is_one_of(m.key, tower_keys, NPK_COUNT(tower_keys)) &&
             (same_kernels || !belongs_to_kernels(m.key)))
             npk_json_put_shared(config, m.key, m.value);
-    npk_json_put_int(config, "intermediate_size", plan->stored_ffn);
+    npk_config_put_sizes(config, plan->sizes);
+    if (npk_json_get(model->config, NPK_FOLDED_SIGNS) && plan->encoding->target->adapt)
+        npk_json_put_shared(config, NPK_FOLDED_SIGNS,
+                            npk_json_get(model->config, NPK_FOLDED_SIGNS));
     npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);
     npk_json_put_int(config, "head_dim", model->dims.head_dim);
     npk_json_put_bool(config, "tie_word_embeddings", model->tied);
@@ -112,8 +116,14 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
         return;
     }
     npk_dims ours = model->dims, theirs = like->dims;
-    if (npk_stored_ffn(like, like->encoding->target) == plan->stored_ffn)
+    npk_flm_base base;
+    if (like->stated.ffn == plan->sizes.ffn)
         theirs.ffn = ours.ffn;
+    if (plan->encoding->target == &npk_flm && npk_flm_fit_like(like, &ours, &base).matches) {
+        theirs.vocab = ours.vocab;
+        theirs.layers = ours.layers;
+        theirs.layer_kinds = ours.layer_kinds;
+    }
     npk_dims_compare(&ours, "the source", &theirs, like->path, "--like", refusals);
 }
 

@@ -19,7 +19,7 @@
 #include "q4nx/ownership.h"
 #include "q4nx/records.h"
 #include "source/open.h"
-#include "target/flm_bases.h"
+#include "target/oflm_signs.h"
 #include "text/files.h"
 
 enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
@@ -103,8 +103,12 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
         target = npk_default_target(im->like ? im->like : im->model);
     NPK_TRY(
         npk_encoding_choose(im->model, target, job->options.encoding, im->like, &encoding, err));
-    NPK_TRY(npk_plan_make(&im->plan, job, im->model, encoding, err));
+    if (target->adapt)
+        NPK_TRY(target->adapt(job, im->model, err));
+    NPK_TRY(npk_plan_make(&im->plan, job, im->model, encoding, im->like, err));
     NPK_TRY(gather_refusals(im, err));
+    if (target->counts_tokens)
+        npk_tokenizer_files_drop_fillers(im->tokenizer);
 
     if (im->plan.dropped.count)
         npk_notice(job,
@@ -179,10 +183,13 @@ static npk_status write_manifest(importer *im, npk_error *err)
     manifest->target = plan->encoding->target->name;
     manifest->encoding = plan->encoding->name;
     manifest->ffn = model->dims.ffn;
+    manifest->vocab = plan->sizes.vocab > model->dims.vocab ? model->dims.vocab : 0;
     manifest->header_checksum = npk_hash(plan->header.data, plan->header.length);
     if (model->fold) {
         manifest->fold_block = model->fold_block;
         manifest->fold_checksum = npk_fold_checksum(model->fold);
+    } else {
+        manifest->fold_checksum = npk_oflm_signs_checksum(im->config, &manifest->fold_block);
     }
     npk_json *holder = npk_json_object();
     NPK_TRY(npk_json_own(&plan->arena, holder, err));
@@ -251,7 +258,6 @@ static void describe(const importer *im)
 {
     const npk_model *model = im->model;
     const npk_encoding *encoding = im->plan.encoding;
-    npk_flm_match base = npk_flm_find_base(model->family->name, &model->dims);
     npk_json *report = im->report;
     npk_json_put_string(report, "source", model->path);
     npk_json_put_string(report, "source_format", model->format);
@@ -261,8 +267,11 @@ static void describe(const importer *im)
     npk_json_put_string(report, "target", encoding->target->name);
     npk_json_put_string(report, "runtime", encoding->target->label);
     npk_json_put_string(report, "encoding", encoding->name);
-    npk_json_put_bool(report, "folded", model->fold != NULL);
-    npk_json_put(report, "flm_base", npk_flm_match_json(&base));
+    npk_json_put_bool(report, "folded", model->fold || npk_json_get(im->config, NPK_FOLDED_SIGNS));
+    npk_json_put(report, npk_flm.verdict_key, npk_flm.judge(im->job, model));
+    if (encoding->target != &npk_flm)
+        npk_json_put(report, encoding->target->verdict_key,
+                     encoding->target->judge(im->job, model));
     npk_json_put_int(report, "image_bytes", im->image_bytes);
     npk_json_put(report, "adapters",
                  npk_json_strings(

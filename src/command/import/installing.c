@@ -31,15 +31,19 @@ npk_status npk_import_and_install(npk_job *job, const char *source, const char *
     npk_options *options = &job->options;
     npk_path temporary;
     *report = NULL;
-    if (options->target && !npk_equal(options->target, npk_flm.name))
+    const npk_target *target = &npk_flm;
+    NPK_TRY(npk_target_parse(options->target, &target, err));
+    if (target == &npk_onebit)
         return npk_fail(err, NPK_ERR_USAGE,
-                        "--install is for FastFlowLM; the other runtimes need no installing");
-    options->target = npk_flm.name;
-    NPK_TRY(npk_flm_root(&temporary, err));
+                        "--install is for FastFlowLM and OpenFlowLM; %s needs no installing",
+                        target->label);
+    options->target = target->name;
+    NPK_TRY(npk_flm_root(target, &temporary, err));
     NPK_TRY(npk_path_printf(&temporary, err, "%s/imported-%llx", temporary.text,
                             (unsigned long long)npk_os_unique_number()));
-    npk_install_request request = {sizeof request, dir ? dir : temporary.text, options->install,
-                                   options->install_base, options->flm_dir};
+    npk_install_request request = {sizeof request,   dir ? dir : temporary.text,
+                                   options->install, options->install_base,
+                                   options->flm_dir, target->name};
     if (!options->dry_run)
         NPK_TRY(npk_install_check(job, &request, err));
     NPK_TRY(npk_import_model(job, source, options->dry_run ? dir : request.dir, report, err));

@@ -83,8 +83,7 @@ static void refuse_ragged(npk_plan *plan, const npk_slot *slot)
 static npk_status gather_slots(npk_plan *plan, bool pad, npk_list *slots, npk_error *err)
 {
     const npk_model *model = plan->model;
-    npk_slot_context context = {model, *plan->encoding, plan->stored_ffn, &model->by_name,
-                                &plan->arena};
+    npk_slot_context context = {model, *plan->encoding, plan->sizes, &model->by_name, &plan->arena};
     for (size_t i = 0; i < model->dropped.count; i++)
         NPK_TRY(npk_list_push(&plan->dropped, &plan->arena, model->dropped.items[i], err));
     for (size_t i = 0; i < model->tensors.count; i++) {
@@ -128,10 +127,10 @@ static npk_status write_header(npk_plan *plan, npk_error *err)
 }
 
 npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *model,
-                         const npk_encoding *encoding, npk_error *err)
+                         const npk_encoding *encoding, const npk_model *like, npk_error *err)
 {
     *plan = (npk_plan){.model = model, .encoding = encoding};
-    plan->stored_ffn = npk_stored_ffn(model, encoding->target);
+    plan->sizes = npk_fitted_sizes(model, encoding->target, like);
     NPK_TRY(npk_encoding_check(encoding, model, err));
     npk_notes_append(&plan->gaps, &model->refusals);
 

@@ -15,7 +15,7 @@ typedef struct {
     npk_arena arena;
     const npk_model *model;
     const npk_encoding *encoding;
-    uint32_t stored_ffn;
+    npk_sizes sizes; /* as they are stored */
 
     npk_step *steps; /* in file order */
     size_t count;
@@ -26,9 +26,9 @@ typedef struct {
     npk_notes gaps;   /* tensors that cannot be written, with the reasons */
 } npk_plan;
 
-/* Call npk_plan_free whatever it returns. */
+/* `like` may be NULL. Call npk_plan_free whatever it returns. */
 npk_status npk_plan_make(npk_plan *plan, const npk_job *job, const npk_model *model,
-                         const npk_encoding *encoding, npk_error *err);
+                         const npk_encoding *encoding, const npk_model *like, npk_error *err);
 void npk_plan_free(npk_plan *plan);
 
 /* plan_report.c: adds "routes" and "dropped", and in a dry run "plan", to a report. */

@@ -63,6 +63,34 @@ static npk_status do_item(void *context, size_t index, int worker, npk_error *er
     return npk_job_advance(w->job, size, worker, err);
 }
 
+/* A runtime masks no row below vocab_size. The logit of the head's mean row is the mean of the
+ * others, so it cannot be the largest, whereas that of a row of zeros often is. Calibration
+ * rescales the head, so this waits until it is written. */
+static npk_status find_mean_row(npk_writer *w, const npk_slot *head, npk_error *err)
+{
+    if (head->filled_rows <= head->rows || w->writers->mean_row)
+        return NPK_OK;
+    float *mean = npk_arena_alloc(w->arena, head->cols, sizeof *mean);
+    double *sums = npk_arena_alloc(w->arena, head->cols, sizeof *sums);
+    float *band = npk_arena_alloc(w->arena, head->cols, NPK_BAND_ROWS * sizeof *band);
+    npk_reader reader = {.cpu = w->job->cpu, .clamp = w->job->options.clamp};
+    npk_status status = mean && sums && band ? NPK_OK : npk_no_memory(err);
+    for (uint32_t first = 0, count; status == NPK_OK && first < head->rows; first += count) {
+        count = NPK_MIN(head->rows - first, NPK_BAND_ROWS);
+        status = npk_tensor_floats(head->parts[0], &reader, first, count, band, err);
+        for (size_t row = 0; row < count; row++)
+            for (size_t k = 0; k < head->cols; k++)
+                sums[k] += band[row * head->cols + k];
+    }
+    npk_reader_free(&reader);
+    NPK_TRY(status);
+    for (size_t k = 0; k < head->cols; k++)
+        mean[k] = (float)(sums[k] / head->rows);
+    for (int i = 0; i < w->job->options.threads; i++)
+        w->writers[i].mean_row = mean;
+    return NPK_OK;
+}
+
 static npk_status do_items(npk_writer *w, const npk_guide *guide, uint32_t guide_row,
                            npk_choice choice, npk_error *err)
 {
@@ -182,6 +210,7 @@ npk_status npk_write_guided(npk_writer *w, npk_matrix matrix, const npk_guide *g
                             npk_choice choice, npk_error *err)
 {
     place at = place_of(w, matrix);
+    NPK_TRY(find_mean_row(w, at.slot, err));
     w->items.count = 0;
     for (uint32_t band = at.first_band; band <= at.last_band; band++)
         if (npk_slot_span(at.slot, band * at.slot->band_rows, 1).part == at.part)
@@ -215,6 +244,7 @@ static npk_status add_rest(npk_writer *w, size_t step, uint64_t *bytes, npk_erro
 {
     const npk_slot *slot = w->plan->steps[step].slot;
     const step_state *state = &w->states[step];
+    NPK_TRY(find_mean_row(w, slot, err));
     if (state->choice > NPK_CHOSEN_BY_CALIBRATION) {
         *bytes += slot->entry.size;
         return npk_pieces_add(&w->items, step, slot->band_count, slot->band_bytes, err);

@@ -104,16 +104,48 @@ static npk_status add_bias(npk_band_writer *writer, const npk_slot *slot, npk_sp
     return stored ? NPK_OK : too_large(bias, span, err);
 }
 
+/* Makes rows [real, filled) of 32 that have been written into copies of the mean row. */
+static npk_status fill_tiles(npk_band_writer *writer, const npk_slot *slot, uint32_t real,
+                             uint32_t filled, uint8_t *chunks, npk_error *err)
+{
+    void *memory = npk_buffer_reserve(&writer->values, npk_groups_bytes(filled, slot->cols));
+    if (!memory)
+        return npk_no_memory(err);
+    npk_cpu cpu = writer->reader.cpu;
+    npk_band band = npk_slot_tiles(slot);
+    npk_groups all = npk_groups_over(memory, slot->kind->codes, filled, slot->cols);
+    npk_groups kept = npk_groups_slice(&all, 0, real), mean = npk_groups_slice(&all, real, 1);
+    npk_band_to_groups(cpu, &band, chunks, 0, &kept);
+    npk_band_requantise(cpu, &band, NPK_REQUANT_SEARCH, writer->mean_row, 1, slot->cols, chunks,
+                        &(npk_loss){0});
+    npk_band_to_groups(cpu, &band, chunks, 0, &mean);
+    for (uint32_t row = real + 1; row < filled; row++) {
+        npk_groups copy = npk_groups_slice(&all, row, 1);
+        memcpy(copy.codes, mean.codes, slot->cols);
+        memcpy(copy.scale, mean.scale, slot->cols / NPK_GROUP * sizeof(float));
+        memcpy(copy.zero, mean.zero, slot->cols / NPK_GROUP * sizeof(float));
+    }
+    npk_band_encode(cpu, &band, &all, chunks, &(npk_loss){0});
+    return NPK_OK;
+}
+
 static npk_status write_chunks(npk_band_writer *writer, const npk_slot *slot, uint32_t band,
                                uint8_t *out, npk_loss *loss, npk_error *err)
 {
+    if (slot->kind->rows < NPK_BAND_ROWS) /* its second row of tiles may be all padding */
+        memset(out, 0, slot->band_bytes);
     for (uint32_t g = 0; g < slot->group; g++) {
-        npk_span span =
-            npk_slot_span(slot, band * slot->band_rows + g * NPK_BAND_ROWS, NPK_BAND_ROWS);
+        uint32_t first = band * slot->band_rows + g * NPK_BAND_ROWS;
+        npk_span span = npk_slot_span(slot, first, NPK_BAND_ROWS);
         uint8_t *chunks = out + (size_t)g * slot->kind->width;
         bool fits =
             npk_chunk_fit(slot->kind, npk_tensor_codes(slot->parts[span.part])) != NPK_FIT_NONE;
         NPK_TRY((fits ? repack_tiles : requantise_tiles)(writer, slot, span, chunks, loss, err));
+        if (npk_slot_rows_in_use(slot, first) > span.count && !slot->rows_twice)
+            NPK_TRY(fill_tiles(writer, slot, span.count, npk_slot_rows_in_use(slot, first), chunks,
+                               err));
+        if (slot->marks_unsigned && span.count)
+            npk_mark_unsigned(chunks);
         if (slot->experts && span.count)
             NPK_TRY(add_bias(writer, slot, span, chunks, err));
     }
@@ -169,6 +201,8 @@ npk_status npk_write_band(npk_band_writer *writer, const npk_slot *slot, uint32_
         memcpy(out, values, size);
         return NPK_OK;
     }
+    if (npk_slot_is_int8(slot) && span.count < slot->band_rows)
+        memset(out, 0, size);
     if (npk_slot_is_int8(slot))
         return write_int8(writer, slot, values, (size_t)span.count * slot->cols, out, loss, err);
     return write_bf16(writer, slot, span, values, out, size, loss, err);

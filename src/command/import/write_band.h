@@ -12,6 +12,7 @@ typedef struct {
     const npk_guide *guide; /* takes the place of `method`; or NULL */
     uint32_t guide_row;     /* the row of the tensor at which its matrix starts */
     npk_buffer values, spare, out;
+    const float *mean_row; /* of the head, if rows are filled with that */
 } npk_band_writer;
 
 void npk_band_writer_free(npk_band_writer *writer);

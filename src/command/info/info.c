@@ -78,14 +78,18 @@ static npk_json *describe_model(const npk_model *model)
 static void put_verdict(survey *s)
 {
     if (s->model) {
-        npk_flm_match match = npk_flm_find_base(s->model->family->name, &s->model->dims);
+        npk_flm_match match = npk_flm_find_base(s->model);
         if (match.matches)
             npk_flm_notice_rope(s->job, s->model, match.base);
         npk_json_put(s->report, "model", describe_model(s->model));
-        npk_json_put(s->report, "flm_base", npk_flm_match_json(&match));
     } else {
         npk_json_put_null(s->report, "model");
-        npk_json_put_null(s->report, "flm_base");
+    }
+    for (const npk_target *const *target = npk_targets; *target; target++) {
+        if (s->model)
+            npk_json_put(s->report, (*target)->verdict_key, (*target)->judge(s->job, s->model));
+        else
+            npk_json_put_null(s->report, (*target)->verdict_key);
     }
     npk_json_put_bool(s->report, "importable", s->refusal.status == NPK_OK);
     if (s->refusal.status == NPK_OK)

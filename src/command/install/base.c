@@ -1,10 +1,8 @@
 #include "command/install/base.h"
 
-#include <inttypes.h>
-#include <string.h>
-
 #include "base/checked.h"
 #include "base/files.h"
+#include "command/install/compare.h"
 #include "command/verify/verify.h"
 #include "format/had1.h"
 #include "q4nx/container.h"
@@ -76,7 +74,7 @@ npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *di
         if (!npk_dir_has(dir, needed[i]))
             return npk_refuse(err, "%s has no %s, which FastFlowLM needs", dir, needed[i]);
     NPK_TRY(open_model(arena, dir, model, err));
-    if ((model->manifest && !npk_equal(model->manifest->target, npk_flm.name)) ||
+    if ((model->manifest && npk_equal(model->manifest->target, npk_onebit.name)) ||
         npk_dir_has(dir, NPK_HAD1_FILE))
         return npk_refuse(err,
                           "%s was made for the 1bit engine, which needs no installing. For "
@@ -89,84 +87,6 @@ npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *di
     NPK_TRY(status);
     model->opened = opened;
     return read_language(job, arena, model, err);
-}
-
-static void note_shapes(npk_notes *differences, const npk_safetensors_entry *ours,
-                        const npk_safetensors_entry *theirs)
-{
-    npk_text found = {0}, expected = {0};
-    npk_safetensors_shape_text(&found, ours);
-    npk_safetensors_shape_text(&expected, theirs);
-    if (!npk_equal(found.data, expected.data))
-        npk_notes_add(differences, ours->name, "is %s; the base has %s", npk_text_get(&found),
-                      npk_text_get(&expected));
-    differences->failed |= found.failed || expected.failed;
-    npk_text_free(&found);
-    npk_text_free(&expected);
-}
-
-/* No engine reads RoPE's tensors, and Qwen3.5's takes the head where there is no embedding. */
-static bool is_optional(const npk_safetensors *container, const char *name)
-{
-    return npk_starts_with(name, "rope") ||
-           (npk_equal(name, NPK_EMBEDDING) &&
-            npk_safetensors_find(container, "model.layers.0.linear_attn.ssm_a"));
-}
-
-static void compare_tensors(const npk_safetensors *ours, const npk_safetensors *theirs,
-                            npk_notes *differences)
-{
-    for (size_t i = 0; i < ours->entries.count; i++) {
-        const npk_safetensors_entry *entry = ours->entries.items[i];
-        const npk_safetensors_entry *same_name = npk_safetensors_find(theirs, entry->name);
-        if (same_name)
-            note_shapes(differences, entry, same_name);
-        else if (!is_optional(theirs, entry->name))
-            npk_notes_add(differences, entry->name, "the base has no such tensor");
-    }
-    for (size_t i = 0; i < theirs->entries.count; i++) {
-        const npk_safetensors_entry *entry = theirs->entries.items[i];
-        if (!npk_safetensors_find(ours, entry->name) && !is_optional(ours, entry->name))
-            npk_notes_add(differences, entry->name, "is missing; the base has it");
-    }
-}
-
-/* What a count of chunks does not show: how a width is shared among heads, and signed codes. */
-static void compare_settings(const npk_flm_model *model, const npk_install_base *base,
-                             npk_notes *differences)
-{
-    static const char *const keys[] = {"hidden_size", "num_attention_heads", "num_key_value_heads",
-                                       "head_dim"};
-    for (size_t i = 0; i < NPK_COUNT(keys); i++) {
-        int64_t found = npk_json_get_int(model->config, keys[i], 0);
-        int64_t expected = npk_json_get_int(base->model.config, keys[i], 0);
-        if (found && expected && found != expected)
-            npk_notes_add(differences, keys[i], "is %" PRId64 "; the base has %" PRId64, found,
-                          expected);
-    }
-    const char *encoding = model->manifest ? model->manifest->encoding : NULL;
-    const char *level =
-        npk_json_get_string(npk_json_get(base->entry->json, "details"), "quantization_level", "");
-    if ((npk_equal(encoding, "q4_1") && npk_equal(level, "Q4_0")) ||
-        (npk_equal(encoding, "q4_0s") && npk_equal(level, "Q4_1")))
-        npk_notes_add(differences, "encoding", "is %s; the base's kernels read %s", encoding,
-                      level);
-}
-
-static npk_status refuse_differences(const npk_flm_model *model, const npk_install_base *base,
-                                     npk_error *err)
-{
-    npk_notes differences = {0};
-    compare_settings(model, base, &differences);
-    compare_tensors(model->container, base->model.container, &differences);
-    npk_status status = npk_notes_refuse(&differences, model->path, err);
-    npk_notes_free(&differences);
-    if (status != NPK_ERR_INPUT || !err)
-        return status;
-    return npk_refuse(err,
-                      "%s\nThe kernels of %s cannot run it. If only chunk widths or the encoding "
-                      "differ, import it again with --like %s",
-                      err->message, base->entry->tag, base->model.path);
 }
 
 static bool is_downloaded(const npk_flm_list *list, const npk_flm_entry *entry, npk_path *dir)
@@ -184,11 +104,12 @@ static npk_status try_entry(npk_flm_list *list, const npk_flm_model *model,
         return npk_refuse(
             err,
             "the base model %s is not in %s, so its shapes cannot be compared; first run: "
-            "flm pull %s",
-            entry->tag, list->models.text, npk_shell_word(entry->tag).text);
+            "%s pull %s",
+            entry->tag, list->models.text, list->home.runtime->name,
+            npk_shell_word(entry->tag).text);
     base->entry = entry;
     NPK_TRY(open_model(&list->arena, dir.text, &base->model, err));
-    return refuse_differences(model, base, err);
+    return npk_install_compare(list, model, base, err);
 }
 
 static npk_status try_tag(npk_flm_list *list, const npk_flm_model *model, const char *text,
@@ -200,24 +121,9 @@ static npk_status try_tag(npk_flm_list *list, const npk_flm_model *model, const 
     if (entry && !npk_json_get(entry->json, NPK_FLM_OURS))
         return try_entry(list, model, entry, base, err);
     return npk_refuse(err,
-                      "the base model %s is not one of this FastFlowLM's own; 'flm list' shows "
+                      "the base model %s is not one of this %s's own; '%s list' shows "
                       "them, as NAME:SIZE",
-                      text);
-}
-
-/* The match in our own table, which is empty if the config says too little. */
-static npk_status look_up(npk_arena *arena, const npk_flm_model *model, npk_flm_match *match,
-                          npk_error *err)
-{
-    const npk_family *family =
-        model->manifest
-            ? npk_family_by_name(model->manifest->family)
-            : npk_family_by_model_type(npk_json_get_string(model->config, "model_type", ""));
-    npk_dims dims;
-    npk_status status = npk_dims_read(&dims, model->config, model->path, arena, err);
-    *match =
-        family && status == NPK_OK ? npk_flm_find_base(family->name, &dims) : (npk_flm_match){0};
-    return status == NPK_ERR_INPUT ? NPK_OK : status;
+                      text, list->home.runtime->label, list->home.runtime->name);
 }
 
 /* The table's base if it is downloaded; or else any downloaded model that fits, since FastFlowLM
@@ -225,10 +131,9 @@ static npk_status look_up(npk_arena *arena, const npk_flm_model *model, npk_flm_
 static npk_status search(npk_flm_list *list, const npk_flm_model *model, npk_install_base *base,
                          npk_error *err)
 {
-    npk_flm_match match;
+    npk_flm_match match = model->opened ? npk_flm_find_base(model->opened) : (npk_flm_match){0};
     npk_flm_tag known;
     npk_path dir;
-    NPK_TRY(look_up(&list->arena, model, &match, err));
     if (match.matches) {
         NPK_TRY(npk_flm_tag_parse(&known, match.base->tag, err));
         if (is_downloaded(list, npk_flm_list_find(list, &known), &dir))
@@ -244,14 +149,15 @@ static npk_status search(npk_flm_list *list, const npk_flm_model *model, npk_ins
     }
     if (match.matches)
         return try_tag(list, model, known.text, base, err);
-    npk_json *verdict = npk_flm_match_json(&match);
-    npk_status status = npk_refuse(
-        err,
-        "%s fits no model in %s. %s%sPull the model that it was tuned from; "
-        "--base TAG lists the differences from one",
-        model->path, list->models.text,
-        match.base ? npk_json_get_string(verdict, "summary", "") : "", match.base ? " " : "");
-    npk_json_free(verdict);
+    npk_text verdict = {0};
+    if (match.base)
+        npk_flm_match_text(&verdict, &match);
+    npk_status status =
+        npk_refuse(err,
+                   "%s fits no model in %s. %s%sPull the model that it was tuned "
+                   "from; --base TAG lists the differences from one",
+                   model->path, list->models.text, npk_text_get(&verdict), match.base ? " " : "");
+    npk_text_free(&verdict);
     return status;
 }
 
@@ -259,8 +165,62 @@ npk_status npk_install_find_base(npk_flm_list *list, const npk_flm_model *model,
                                  npk_install_base *base, npk_error *err)
 {
     NPK_TRY(tag ? try_tag(list, model, tag, base, err) : search(list, model, base, err));
-    if (!npk_json_get_string(base->entry->json, "flm_min_version", NULL))
+    if (!npk_flm_entry_version(base->entry))
         return npk_refuse(err, "the model list's entry %s has no flm_min_version",
                           base->entry->tag);
     return npk_flm_find_kernels(&list->home, base->entry->name, &base->kernels, err);
+}
+
+/* The stock model of this shape, if there is one, or else any with the same chat code. */
+static const npk_flm_entry *nearest_entry(const npk_flm_list *list, const char *tag,
+                                          const char *chat, bool *has_shape)
+{
+    const npk_flm_entry *alike = NULL;
+    for (size_t i = 0; i < list->entries.count; i++) {
+        const npk_flm_entry *entry = list->entries.items[i];
+        const npk_json *details = npk_json_get(entry->json, "details");
+        if (!entry->name || npk_json_get(entry->json, NPK_FLM_OURS))
+            continue;
+        if ((*has_shape = npk_equal(entry->tag, tag)))
+            return entry;
+        if (!alike && npk_equal(npk_json_get_string(details, "family", NULL), chat))
+            alike = entry;
+    }
+    return alike;
+}
+
+npk_status npk_install_find_open_base(npk_job *job, npk_flm_list *list, const npk_flm_model *model,
+                                      const char *tag, npk_install_base *base, npk_error *err)
+{
+    npk_oflm_kernels *open = npk_arena_alloc(&list->arena, 1, sizeof *open);
+    if (!(base->open = open))
+        return npk_no_memory(err);
+    NPK_TRY(npk_oflm_find_kernels(job, model->opened, &list->home, open, err));
+    if (open->refusal.status != NPK_OK)
+        return npk_refuse(err, "%s: %s", model->path, open->refusal.message);
+
+    npk_flm_match match = npk_flm_find_base(model->opened);
+    npk_path dir;
+    bool has_shape = false;
+    base->entry = nearest_entry(list,
+                                tag             ? tag
+                                : match.matches ? match.base->tag
+                                                : NULL,
+                                npk_oflm_recipe_for(model->opened->family)->chat, &has_shape);
+    if (tag && !has_shape)
+        return npk_refuse(err, "the base model %s is not one of this OpenFlowLM's own", tag);
+    if (!has_shape)
+        return NPK_OK;
+    /* Without a set, OpenFlowLM falls back on the closed kernels, which must then read it rightly.
+     */
+    bool is_safe = open->set.text[0];
+    if (is_downloaded(list, base->entry, &dir)) {
+        NPK_TRY(open_model(&list->arena, dir.text, &base->model, err));
+        is_safe = is_safe || (!npk_json_get(model->config, NPK_FOLDED_SIGNS) &&
+                              npk_install_compare(list, model, base, NULL) == NPK_OK);
+    }
+    if (!is_safe ||
+        npk_flm_find_kernels(&list->home, base->entry->name, &base->kernels, NULL) != NPK_OK)
+        base->kernels.text[0] = '\0';
+    return NPK_OK;
 }

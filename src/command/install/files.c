@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "command/install/entry.h"
 #include "command/install/receipt.h"
 #include "q4nx/container.h"
 #include "text/files.h"
@@ -44,7 +45,8 @@ static npk_status add_file(const writer *w, const char *dir, const char *name, n
  * since FastFlowLM would prefer that to the one in our tokenizer_config.json. */
 static npk_status add_base_files(const writer *w, npk_error *err)
 {
-    const npk_json *names = npk_json_get(w->base->entry->json, "files");
+    const npk_json *names =
+        w->base->model.path ? npk_json_get(w->base->entry->json, "files") : NULL;
     for (size_t i = 0; i < npk_json_length(names); i++) {
         const char *name = npk_json_as_string(npk_json_at(names, i), NULL);
         if (!npk_flm_is_plain_name(name) || npk_equal(name, "chat_template.jinja"))
@@ -52,7 +54,8 @@ static npk_status add_base_files(const writer *w, npk_error *err)
         NPK_TRY(add_file(w, w->model->path, name, err));
         NPK_TRY(add_file(w, w->base->model.path, name, err));
         if (npk_json_is_whole(w->files) && !lists(w->files, name))
-            return npk_refuse(err, "%s lacks %s; run: flm pull %s", w->base->model.path, name,
+            return npk_refuse(err, "%s lacks %s; run: %s pull %s", w->base->model.path, name,
+                              w->base->open ? "oflm" : "flm",
                               npk_shell_word(w->base->entry->tag).text);
     }
     return NPK_OK;
@@ -74,25 +77,43 @@ static npk_status save(const writer *w, const char *name, npk_json *tree, npk_er
     return status;
 }
 
-/* An engine sees the whole config, so every key of the base's is kept, but for its arithmetic. */
+/* A closed engine sees the whole config, so every key of the base's is kept, but for its
+ * arithmetic. Open kernels are built from the config, so there it gives only those of its towers
+ * and kernels. */
+static bool is_taken_from_base(const writer *w, const char *key)
+{
+    if (w->base->open)
+        return npk_matches_any(key, "addr_* vision_* audio_* image_* video_*");
+    return !npk_arch_has_key(key) && !npk_equal(key, "text_config");
+}
+
 static npk_status write_config(const writer *w, npk_error *err)
 {
     npk_json *config = npk_json_object();
-    const npk_json *base = w->base->model.config;
-    for (npk_json_member m = {0}; npk_json_next(base, &m);)
-        if (!npk_arch_has_key(m.key) && !npk_equal(m.key, "text_config"))
+    for (npk_json_member m = {0}; npk_json_next(w->base->model.config, &m);)
+        if (is_taken_from_base(w, m.key))
             npk_json_put_shared(config, m.key, m.value);
     for (npk_json_member m = {0}; npk_json_next(w->model->config, &m);)
-        if (!belongs_to_the_kernels(m.key) || !npk_json_get(base, m.key))
+        if (!belongs_to_the_kernels(m.key) || !npk_json_get(config, m.key))
             npk_json_put_shared(config, m.key, m.value);
-    npk_json_put_shared(config, "flm_version",
-                        npk_json_get(w->base->entry->json, "flm_min_version"));
+    npk_json_put_string(config, "flm_version", npk_install_version(w->base));
     npk_json_push(w->files, npk_json_string(NPK_CONFIG_FILE));
     return save(w, NPK_CONFIG_FILE, config, err);
 }
 
-static npk_status fill(const writer *w, npk_error *err)
+/* A set that was built in the old folder is the user's, and is carried over as such. */
+static npk_status link_open_kernels(const writer *w, const npk_output *out, npk_error *err)
 {
+    const char *set = w->base->open ? w->base->open->set.text : "";
+    npk_path link;
+    NPK_TRY(npk_path_join(&link, w->work, NPK_OFLM_SET, err));
+    return *set && !npk_path_contains(out->final.text, set) ? npk_os_symlink(set, link.text, err)
+                                                            : NPK_OK;
+}
+
+static npk_status fill(const writer *w, const npk_output *out, npk_error *err)
+{
+    NPK_TRY(link_open_kernels(w, out, err));
     NPK_TRY(write_config(w, err));
     npk_json_push(w->files, npk_json_string(NPK_SETTINGS_FILE));
     NPK_TRY(save(w, NPK_SETTINGS_FILE, npk_json_share(w->model->language->settings), err));
@@ -110,7 +131,7 @@ npk_status npk_install_write_files(npk_job *job, const npk_flm_model *model,
     npk_output out;
     npk_status status = npk_output_begin_dir(&out, dir, true, 0, &job->notices, err);
     if (status == NPK_OK)
-        status = fill(&(writer){job, model, base, out.work.text, files}, err);
+        status = fill(&(writer){job, model, base, out.work.text, files}, &out, err);
     if (status == NPK_OK)
         status = npk_commit_install(&out, model->path, tag, files, err);
     npk_output_release(&out);

@@ -29,12 +29,20 @@ bool npk_flm_is_plain_name(const char *name)
     return name && *name != '.' && npk_path_is_entry_name(name);
 }
 
+const char *npk_flm_entry_version(const npk_flm_entry *entry)
+{
+    const npk_json *json = entry ? entry->json : NULL;
+    return npk_json_get_string(json, "flm_min_version",
+                               npk_json_get_string(json, "oflm_min_version", NULL));
+}
+
 static npk_status load(npk_flm_list *list, const char *path, npk_json **tree, npk_error *err)
 {
     NPK_TRY(npk_json_load(path, &list->arena, tree, err));
     if (npk_json_type_of(npk_json_get(*tree, "models")) == NPK_JSON_OBJECT)
         return NPK_OK;
-    return npk_refuse(err, "%s is not a FastFlowLM model list: it has no \"models\" object", path);
+    return npk_refuse(err, "%s is not a %s model list: it has no \"models\" object", path,
+                      list->home.runtime->label);
 }
 
 static void put_entry(npk_json *tree, const char *model, const char *size, const npk_json *entry)
@@ -97,9 +105,10 @@ static npk_status read_lists(npk_flm_list *list, npk_error *err)
     return npk_path_from(&list->models, home->root.text, models, err);
 }
 
-npk_status npk_flm_list_open(npk_flm_list *list, const char *share, npk_error *err)
+npk_status npk_flm_list_open(npk_flm_list *list, const npk_target *runtime, const char *share,
+                             npk_error *err)
 {
-    NPK_TRY(npk_flm_home_find(&list->home, share, err));
+    NPK_TRY(npk_flm_home_find(&list->home, runtime, share, err));
     NPK_TRY(npk_output_begin_file(&list->output, list->home.list.text, true, 0, err));
     return read_lists(list, err);
 }

@@ -21,6 +21,9 @@ typedef struct {
     npk_json *json;
 } npk_flm_entry;
 
+/* The least version of the weights that it takes, or NULL. `entry` may be NULL too. */
+const char *npk_flm_entry_version(const npk_flm_entry *entry);
+
 typedef struct {
     npk_arena arena;
     npk_flm_home home;
@@ -32,7 +35,8 @@ typedef struct {
 
 /* Locks the user's list and reads it, or else the stock one. `list` starts zeroed; call
  * npk_flm_list_close whatever this returns. */
-npk_status npk_flm_list_open(npk_flm_list *list, const char *share, npk_error *err);
+npk_status npk_flm_list_open(npk_flm_list *list, const npk_target *runtime, const char *share,
+                             npk_error *err);
 void npk_flm_list_close(npk_flm_list *list);
 
 /* NULL if there is none. A tag without a size means that model's only one. */

@@ -5,13 +5,14 @@
 #include <strings.h>
 
 #include "base/files.h"
+#include "command/install/entry.h"
 #include "command/install/files.h"
 #include "command/install/receipt.h"
 #include "target/flm_bases.h"
-#include "target/flm_prompt.h"
 
 typedef struct {
     npk_job *job;
+    const npk_target *runtime; /* NULL until it is known */
     npk_flm_list list;
     npk_flm_tag tag;
     npk_path name, dir; /* of the model's folder */
@@ -77,9 +78,9 @@ static npk_status check_tag_is_harmless(const installer *in, npk_error *err)
             first = m.key;
     if (first && strcmp(in->tag.size, first) < 0)
         return npk_fail(err, NPK_ERR_USAGE,
-                        "with %s installed, FastFlowLM would take the plain name %s for it "
+                        "with %s installed, %s would take the plain name %s for it "
                         "instead of the official %s:%s; choose another tag",
-                        in->tag.text, in->tag.model, in->tag.model, first);
+                        in->tag.text, in->runtime->label, in->tag.model, in->tag.model, first);
     if (npk_ends_with(in->tag.model, "-core"))
         return npk_fail(
             err, NPK_ERR_USAGE,
@@ -89,8 +90,7 @@ static npk_status check_tag_is_harmless(const installer *in, npk_error *err)
 
 static void notice_rope(npk_job *job, const npk_model *model)
 {
-    const npk_flm_base *nearest =
-        model ? npk_flm_find_base(model->family->name, &model->dims).base : NULL;
+    const npk_flm_base *nearest = model ? npk_flm_find_base(model).base : NULL;
     if (nearest)
         npk_flm_notice_rope(job, model, nearest);
 }
@@ -118,105 +118,98 @@ static void notice_outdated(const installer *in)
     }
 }
 
-static npk_json *details_for(const npk_json *base_details, const char *family)
-{
-    npk_json *details = npk_json_object();
-    bool changed = !npk_equal(family, npk_json_get_string(base_details, "family", NULL));
-    for (npk_json_member m = {0}; npk_json_next(base_details, &m);)
-        npk_json_put_shared(details, m.key, m.value);
-    if (changed && *family) {
-        npk_json_put_string(details, "family", family);
-        npk_json_put_bool(details, "think", npk_matches_any(family, "qwen3 *-tk"));
-        npk_json_put_bool(details, "think_toggleable", npk_equal(family, "qwen3"));
-    }
-    return details;
-}
-
-/* A copy of the base's entry without what leads to the hub's files. With that, FastFlowLM would
- * find that ours differ from them, and delete ours. */
-static void fill_entry(npk_json *entry, const installer *in, const npk_flm_entry *base,
-                       const char *family)
-{
-    for (npk_json_member m = {0}; npk_json_next(base->json, &m);) {
-        if (npk_matches_any(m.key, "url *_url"))
-            npk_json_put_string(entry, m.key, "");
-        else if (npk_equal(m.key, "details"))
-            npk_json_put(entry, m.key, details_for(m.value, family));
-        else if (!npk_matches_any(m.key, "model_info_key file_sources preferred_source"))
-            npk_json_put_shared(entry, m.key, m.value);
-    }
-    npk_json *mark = npk_json_object();
-    npk_json_put_string(mark, "base", base->tag);
-    npk_json_put_string(entry, "name", in->name.text);
-    npk_json_put(entry, "files", npk_json_array());
-    npk_json_put(entry, NPK_FLM_OURS, mark);
-}
-
 static void report_places(const installer *in, npk_json *report)
 {
     npk_json_put_string(report, "tag", in->tag.text);
+    npk_json_put_string(report, "runtime", in->runtime->name);
     npk_json_put_string(report, "directory", in->dir.text);
     npk_json_put_string(report, "model_list", in->list.home.list.text);
 }
 
-static npk_status report_use(const installer *in, const npk_install_base *base, npk_json *report,
-                             npk_error *err)
+static npk_status report_use(const installer *in, const npk_flm_model *model,
+                             const npk_install_base *base, npk_json *report, npk_error *err)
 {
     const npk_flm_home *home = &in->list.home;
+    bool is_open = in->runtime == &npk_oflm, has_base = base->kernels.text[0];
     npk_path above_kernels;
     NPK_TRY(npk_path_parent(&above_kernels, home->kernels.text, err));
     npk_json *environment = npk_json_object();
     if (!home->list_is_named)
-        npk_json_put_string(environment, "FLM_CONFIG_PATH", home->list.text);
-    if (!home->kernels_are_named)
+        npk_json_put_string(environment, is_open ? "OFLM_CONFIG_PATH" : "FLM_CONFIG_PATH",
+                            home->list.text);
+    if (!home->kernels_are_named && !is_open)
         npk_json_put_string(environment, "FLM_XCLBIN_PATH", above_kernels.text);
     report_places(in, report);
-    npk_json_put_string(report, "base", base->entry->tag);
-    npk_json_put_shared(report, "flm_version", npk_json_get(base->entry->json, "flm_min_version"));
-    npk_json_put_string(report, "kernels", base->kernels.text);
+    npk_json_put_optional(report, "base", has_base ? base->entry->tag : NULL);
+    npk_json_put_string(report, "flm_version", npk_install_version(base));
+    npk_json_put_optional(report, "kernels", has_base ? base->kernels.text : NULL);
+    if (base->open)
+        npk_json_put(report, "oflm",
+                     npk_oflm_kernels_json(base->open, model->opened, in->dir.text));
     npk_json_put(report, "environment", environment);
-    npk_json_put(report, "command", npk_json_stringf("flm run %s", in->tag.text));
+    npk_json_put(report, "command", npk_json_stringf("%s run %s", in->runtime->name, in->tag.text));
     return NPK_OK;
 }
 
 static npk_status put_in_place(installer *in, const npk_flm_model *model,
                                const npk_install_base *base, npk_json *report, npk_error *err)
 {
-    npk_json *entry = npk_json_object();
+    npk_json *entry = npk_install_entry(in->job, model, base, in->name.text);
     NPK_TRY(npk_json_own(&in->list.arena, entry, err));
-    const char *family = npk_prompt_family(
-        in->job, npk_json_get_string(npk_json_get(base->entry->json, "details"), "family", ""),
-        model->language->chat_template);
-    npk_json_put_string(report, "prompt_family", family);
-    fill_entry(entry, in, base->entry, family);
+    npk_json_put_string(report, "prompt_family",
+                        npk_json_get_string(npk_json_get(entry, "details"), "family", ""));
     npk_json *files = npk_json_get(entry, "files");
     if (!npk_json_is_whole(entry))
         return npk_no_memory(err);
     NPK_TRY(npk_install_write_files(in->job, model, base, in->dir.text, in->tag.text, files, err));
-    NPK_TRY(npk_flm_link_kernels(&in->list.home, in->name.text, base->kernels.text, err));
+    NPK_TRY(base->kernels.text[0]
+                ? npk_flm_link_kernels(&in->list.home, in->name.text, base->kernels.text, err)
+                : npk_flm_unlink_kernels(&in->list.home, in->name.text, err));
     npk_json_put_shared(report, "files", files);
     return npk_flm_list_commit(&in->list, &in->tag, entry, err);
+}
+
+static npk_status take_size_of_base(installer *in, const npk_install_base *base, npk_error *err)
+{
+    npk_path full;
+    if (!base->kernels.text[0])
+        return npk_fail(err, NPK_ERR_USAGE, "no base model gives %s a size; name one, as in %s:4b",
+                        in->tag.text, in->tag.text);
+    NPK_TRY(npk_path_printf(&full, err, "%s%s", in->tag.model, strchr(base->entry->tag, ':')));
+    return npk_flm_tag_parse(&in->tag, full.text, err);
 }
 
 static npk_status add_model(installer *in, const npk_install_request *request, npk_json *report,
                             npk_error *err)
 {
     npk_flm_model model;
-    npk_install_base base;
+    npk_install_base base = {0};
     NPK_TRY(npk_install_open_model(in->job, &in->list.arena, request->dir, &model, err));
-    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
-    NPK_TRY(npk_install_find_base(&in->list, &model, request->base, &base, err));
-    if (!in->tag.size[0]) {
-        npk_path full;
-        NPK_TRY(npk_path_printf(&full, err, "%s%s", in->tag.model, strchr(base.entry->tag, ':')));
-        NPK_TRY(npk_flm_tag_parse(&in->tag, full.text, err));
-    }
+    bool is_open = model.opened && model.opened->encoding->target == &npk_oflm;
+    if (is_open && in->runtime == &npk_flm)
+        return npk_refuse(
+            err, "%s was made for OpenFlowLM. For FastFlowLM, import the model with --target flm",
+            model.path);
+    if (!in->runtime)
+        in->runtime = is_open ? &npk_oflm : &npk_flm;
+    NPK_TRY(npk_flm_list_open(&in->list, in->runtime, request->flm_dir, err));
+    npk_status found =
+        is_open ? npk_install_find_open_base(in->job, &in->list, &model, request->base, &base, err)
+                : npk_install_find_base(&in->list, &model, request->base, &base, err);
+    if (found == NPK_ERR_INPUT && !is_open && in->runtime == &npk_oflm)
+        npk_error_prefix(err,
+                         "%s was made for the closed kernels, and --target oflm would need no base",
+                         model.path);
+    NPK_TRY(found);
+    if (!in->tag.size[0])
+        NPK_TRY(take_size_of_base(in, &base, err));
     NPK_TRY(name_folder(in, err));
     NPK_TRY(check_vacant(in, err));
     NPK_TRY(check_tag_is_harmless(in, err));
-    notice_rope(in->job, model.opened);
+    if (!is_open)
+        notice_rope(in->job, model.opened);
     notice_outdated(in);
-    NPK_TRY(report_use(in, &base, report, err));
+    NPK_TRY(report_use(in, &model, &base, report, err));
     return put_in_place(in, &model, &base, report, err);
 }
 
@@ -225,7 +218,7 @@ static npk_status check_tag(installer *in, const npk_install_request *request, n
                             npk_error *err)
 {
     (void)report;
-    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
+    NPK_TRY(npk_flm_list_open(&in->list, in->runtime, request->flm_dir, err));
     if (!in->tag.size[0])
         return NPK_OK;
     NPK_TRY(name_folder(in, err));
@@ -233,19 +226,38 @@ static npk_status check_tag(installer *in, const npk_install_request *request, n
     return check_tag_is_harmless(in, err);
 }
 
+/* The first that has the tag as one of ours. */
+static const npk_target *likely_runtime(installer *in, const char *share)
+{
+    npk_list installed = {0};
+    size_t length = strlen(in->tag.text);
+    npk_flm_list_installed(share, &in->list.arena, &installed, NULL);
+    for (size_t i = 0; i < installed.count; i++) {
+        const npk_flm_installed *model = installed.items[i];
+        if (model->is_ours && npk_starts_with(model->tag, in->tag.text) &&
+            model->tag[length] == (in->tag.size[0] ? '\0' : ':'))
+            return model->runtime;
+    }
+    return &npk_flm;
+}
+
 static npk_status remove_model(installer *in, const npk_install_request *request, npk_json *report,
                                npk_error *err)
 {
-    NPK_TRY(npk_flm_list_open(&in->list, request->flm_dir, err));
+    if (!in->runtime)
+        in->runtime = likely_runtime(in, request->flm_dir);
+    NPK_TRY(npk_flm_list_open(&in->list, in->runtime, request->flm_dir, err));
     const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
-    NPK_TRY(refuse_foreign_tag(entry, "'flm remove' is for those", err));
+    NPK_TRY(refuse_foreign_tag(
+        entry, in->runtime == &npk_flm ? "'flm remove' is for those" : "'oflm remove' is for those",
+        err));
     if (entry)
         NPK_TRY(npk_flm_tag_parse(&in->tag, entry->tag, err));
     NPK_TRY(name_folder(in, err));
     if (!entry && !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
         return npk_fail(err, NPK_ERR_USAGE,
-                        "%s is not installed; 'flm list' shows the tags, as NAME:SIZE",
-                        in->tag.text);
+                        "%s is not installed; '%s list' shows the tags, as NAME:SIZE", in->tag.text,
+                        in->runtime->name);
     for (size_t i = 0; !entry && i < in->list.entries.count; i++) {
         const npk_flm_entry *other = in->list.entries.items[i];
         if (npk_equal(other->name, in->name.text))
@@ -266,12 +278,16 @@ static npk_status with_list(install_step step, npk_job *job, const npk_install_r
     *report = NULL;
     if (!request->tag || (step == add_model && !request->dir))
         return npk_fail(err, NPK_ERR_USAGE, "the request's `tag` or `dir` is NULL");
+    if (request->runtime && !npk_matches_any(request->runtime, "flm oflm"))
+        return npk_fail(err, NPK_ERR_USAGE, "the runtime is '%s'; expected flm or oflm",
+                        request->runtime);
     installer *in = calloc(1, sizeof *in);
     *report = npk_json_object();
     npk_status status =
         in && *report ? npk_flm_tag_parse(&in->tag, request->tag, err) : npk_no_memory(err);
     if (status == NPK_OK) {
         in->job = job;
+        npk_target_parse(request->runtime, &in->runtime, NULL);
         status = step(in, request, *report, err);
         npk_flm_list_close(&in->list);
     }

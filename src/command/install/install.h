@@ -1,4 +1,4 @@
-/* Registers a model directory with FastFlowLM, as a stand-in for one of its own models. */
+/* Registers a model directory with FastFlowLM or OpenFlowLM. */
 #ifndef NPK_COMMAND_INSTALL_INSTALL_H
 #define NPK_COMMAND_INSTALL_INSTALL_H
 
@@ -10,7 +10,8 @@
 npk_status npk_install_model(npk_job *job, const npk_install_request *request, npk_json **report,
                              npk_error *err);
 
-/* What can be refused before there is a model: the tag, and a missing FastFlowLM. */
+/* What can be refused before there is a model: the tag, and a missing runtime, which
+ * the request must name. */
 npk_status npk_install_check(npk_job *job, const npk_install_request *request, npk_error *err);
 
 /* list.c: the command `list`. */

@@ -11,7 +11,8 @@ static npk_json *describe(const npk_flm_installed *model)
     npk_manifest_load(&arena, model->dir, &manifest, NULL);
     npk_json *row = npk_json_object();
     npk_json_put_string(row, "tag", model->tag);
-    npk_json_put_string(row, "base", model->base);
+    npk_json_put_string(row, "runtime", model->runtime->name);
+    npk_json_put_optional(row, "base", model->base);
     npk_json_put_string(row, "directory", model->dir);
     npk_json_put_optional(row, "source", manifest ? manifest->source_name : NULL);
     npk_json_put_optional(row, "encoding", manifest ? manifest->encoding : NULL);
@@ -27,7 +28,7 @@ npk_status npk_list_models(npk_job *job, bool bases, npk_json **report, npk_erro
     NPK_TRY(npk_flm_list_installed(job->options.flm_dir, &job->arena, &all, err));
     npk_json *ours = npk_json_array();
     for (size_t i = 0; i < all.count; i++)
-        if (((const npk_flm_installed *)all.items[i])->base)
+        if (((const npk_flm_installed *)all.items[i])->is_ours)
             npk_json_push(ours, describe(all.items[i]));
     *report = npk_json_object();
     npk_json_put(*report, "installed", ours);

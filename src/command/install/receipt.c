@@ -87,7 +87,8 @@ static bool same_manifest(const char *a, const char *b)
            npk_compare_entries(left.text, right.text, &same, NULL) == NPK_OK && same;
 }
 
-static void notice_if_stale(npk_job *job, const npk_output *out, const char *dir, npk_arena *arena)
+static void notice_if_stale(npk_job *job, const npk_target *runtime, const npk_output *out,
+                            const char *dir, npk_arena *arena)
 {
     npk_json *receipt;
     if (npk_json_load_in(dir, NPK_RECEIPT_FILE, arena, &receipt, NULL) != NPK_OK || !receipt)
@@ -97,27 +98,35 @@ static void notice_if_stale(npk_job *job, const npk_output *out, const char *dir
         source ? npk_equal(source, out->final.text) : same_manifest(dir, out->final.text);
     if (is_copy && !same_manifest(dir, out->work.text))
         npk_notice(job,
-                   "FastFlowLM keeps the old model, in %s, until you run: npu-pack install %s --as "
+                   "%s keeps the old model, in %s, until you run: npu-pack install %s --as "
                    "%s --force",
-                   dir, npk_shell_word(out->final.text).text,
+                   runtime->label, dir, npk_shell_word(out->final.text).text,
                    npk_shell_word(npk_json_get_string(receipt, "tag", "TAG")).text);
 }
 
-npk_status npk_notice_stale_installs(npk_job *job, const npk_output *out, npk_error *err)
+static npk_status look_for_stale(npk_job *job, const npk_target *runtime, const npk_output *out,
+                                 npk_error *err)
 {
     npk_path models, dir;
     npk_arena arena = {0};
     npk_list names = {0};
     npk_status status = NPK_OK;
-    if (npk_flm_root(&models, NULL) != NPK_OK ||
+    if (npk_flm_root(runtime, &models, NULL) != NPK_OK ||
         npk_path_join(&models, models.text, "models", NULL) != NPK_OK ||
         npk_os_list(models.text, &arena, &names, NULL) != NPK_OK)
         names.count = 0;
     for (size_t i = 0; status == NPK_OK && i < names.count; i++) {
         status = npk_path_join(&dir, models.text, names.items[i], err);
         if (status == NPK_OK)
-            notice_if_stale(job, out, dir.text, &arena);
+            notice_if_stale(job, runtime, out, dir.text, &arena);
     }
     npk_arena_free(&arena);
     return status;
+}
+
+npk_status npk_notice_stale_installs(npk_job *job, const npk_output *out, npk_error *err)
+{
+    for (const npk_target *const *runtime = npk_runtimes; *runtime; runtime++)
+        NPK_TRY(look_for_stale(job, *runtime, out, err));
+    return NPK_OK;
 }

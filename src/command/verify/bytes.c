@@ -48,7 +48,7 @@ static bool chunk_band_is_clean(npk_cpu cpu, const npk_slot *slot, const uint8_t
     npk_band tiles = npk_slot_tiles(slot);
     for (uint32_t g = 0; g < slot->group; g++) {
         npk_span span = npk_slot_span(slot, first_row + g * NPK_BAND_ROWS, NPK_BAND_ROWS);
-        uint32_t rows = slot->rows_twice ? NPK_BAND_ROWS : span.count;
+        uint32_t rows = npk_slot_rows_in_use(slot, first_row + g * NPK_BAND_ROWS);
         uint32_t cols = slot->experts ? slot->parts[span.part]->cols : slot->cols;
         if (!npk_band_padding_is_zero(cpu, &tiles, bytes + (size_t)g * slot->kind->width, rows,
                                       cols))

@@ -202,7 +202,7 @@ npk_status npk_diagnose_head(npk_verifier *v, npk_error *err)
 
     const npk_tensor *known = v->model ? npk_model_find(v->model, NPK_HEAD) : NULL;
     const npk_chunk_kind *kind = known ? npk_container_slot(known)->kind : npk_usual_kind(chunks);
-    if (!kind || kind->rows != NPK_BAND_ROWS || chunks->rank > 3)
+    if (!kind || chunks->rank > 3)
         return NPK_OK;
     npk_slot_retile(&head, kind, rows);
     if (head.entry.size != chunks->size)

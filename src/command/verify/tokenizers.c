@@ -15,12 +15,6 @@ enum { MAX_PROBE_BYTES = 8 << 20 };
 static const char awkward_text[] = " It's 1234567 o'CLOCK,  isn't it?\r\n\n\tcamelCaseHTTP a/b//c "
                                    "... \u00e9 e\u0301 \uff21 \u65e5\u672c\u8a9e \U0001F600 \n";
 
-/* A GGUF fills the ids that its model does not use, and makes up a text for each. */
-static bool is_filler(const npk_token *token)
-{
-    return !token->text || npk_matches_any(token->text, "[PAD* <dummy*");
-}
-
 static bool compare_texts(npk_verifier *v, const npk_vocab *ours, const npk_vocab *source)
 {
     static const npk_token none = {0};
@@ -29,7 +23,8 @@ static bool compare_texts(npk_verifier *v, const npk_vocab *ours, const npk_voca
         const npk_token *b = id < source->count ? &source->tokens[id] : &none;
         bool is_added = (a->flags | b->flags) & NPK_TOKEN_ADDED;
         bool repeated = b->text && npk_vocab_find(source, b->text) != (int64_t)id;
-        if ((is_filler(a) && is_filler(b)) || repeated || npk_equal(a->text, b->text))
+        if ((npk_token_is_filler(a) && npk_token_is_filler(b)) || repeated ||
+            npk_equal(a->text, b->text))
             continue;
         npk_notes_add(is_added && !a->text ? v->faults : &v->problems, FILE_NAME,
                       "token %zu is %s, but %s in the source", id,
@@ -46,7 +41,7 @@ static void make_probe(npk_text *probe, const npk_tokenizer *tokenizer, const np
     npk_text_add(probe, awkward_text, strlen(awkward_text));
     for (uint32_t id = 0; id < vocab->count && probe->length < MAX_PROBE_BYTES; id++) {
         size_t start = probe->length;
-        if (!is_filler(&vocab->tokens[id]))
+        if (!npk_token_is_filler(&vocab->tokens[id]))
             npk_tokenizer_decode(tokenizer, id, probe);
         npk_slice added = {npk_text_get(probe) + start, probe->length - start};
         if (npk_utf8_prefix(added) != added.size)

@@ -8,6 +8,7 @@
 #include "command/verify/images.h"
 #include "command/verify/passes.h"
 #include "source/open.h"
+#include "target/oflm_signs.h"
 
 static npk_status open_container(npk_verifier *v, const char *path, npk_input *input,
                                  npk_error *err)
@@ -118,7 +119,12 @@ static void compare_models(npk_verifier *v)
                       "the import merged %zu adapters into this source, and --lora gives %zu",
                       manifest->adapters.count, source->adapters.count);
 
+    uint32_t block, source_block;
+    bool same_signs = npk_oflm_signs_checksum(model->config, &block) ==
+                          npk_oflm_signs_checksum(source->config, &source_block) &&
+                      block == source_block;
     if (model->fold_block != source->fold_block ||
+        (model->encoding->target->adapt && !same_signs) ||
         (model->fold &&
          (!source->fold || npk_fold_checksum(model->fold) != npk_fold_checksum(source->fold))))
         npk_notes_add(&v->problems, NPK_CONFIG_FILE, "its Hadamard fold is not the source's");
@@ -149,6 +155,8 @@ static npk_status do_checks(npk_verifier *v, const char *path, const char *again
         NPK_TRY(npk_notes_absorb(&v->problems, NPK_CONTAINER_FILE,
                                  npk_safetensors_check_tail(v->header, &reason), &reason, err));
     NPK_TRY(npk_verify_bytes(v, err));
+    if (v->model && v->source && v->model->encoding->target->adapt)
+        NPK_TRY(v->model->encoding->target->adapt(v->job, v->source, err));
     if (v->model && v->source)
         NPK_TRY(npk_balance_source(v, err));
     bool has_config = v->model && v->model->container->has_config;

@@ -2,8 +2,9 @@
 
 /* Of two families with one model type or GGUF architecture, the first is the usual one. */
 const npk_family *const npk_families[] = {
-    &npk_llama, &npk_nanbeige, &npk_qwen2,  &npk_qwen3, &npk_qwen3moe, &npk_qwen35, &npk_qwen35moe,
-    &npk_phi4,  &npk_gemma3,   &npk_gemma4, &npk_lfm2,  &npk_gpt_oss,  NULL,
+    &npk_llama,     &npk_nanbeige, &npk_qwen2,   &npk_qwen3,  &npk_qwen3moe,   &npk_qwen35,
+    &npk_qwen35moe, &npk_phi4,     &npk_gemma3,  &npk_gemma4, &npk_gemma4_12b, &npk_lfm2,
+    &npk_gpt_oss,   &npk_granite,  &npk_hunyuan, NULL,
 };
 
 const npk_family *const npk_plainest_family = &npk_llama;
@@ -18,7 +19,7 @@ const npk_rule npk_common_rules[] = {
     NORM("post_attention_layernorm.weight", "ffn_norm.weight"),
     MUST("self_attn.q_proj.weight", "attn_q.weight", IN_ATTENTION, QUERIES, HIDDEN, MATRIX),
     MUST("self_attn.k_proj.weight", "attn_k.weight", IN_ATTENTION, KEYS, HIDDEN, MATRIX),
-    MUST("self_attn.v_proj.weight", "attn_v.weight", IN_ATTENTION, KEYS, HIDDEN, MATRIX),
+    MUST("self_attn.v_proj.weight", "attn_v.weight", WITH_VALUES, KEYS, HIDDEN, MATRIX),
     MUST("self_attn.o_proj.weight", "attn_output.weight", IN_ATTENTION, HIDDEN, QUERIES, MATRIX),
     MAY("self_attn.q_proj.bias", "attn_q.bias", IN_ATTENTION, ONE, QUERIES, VECTOR),
     MAY("self_attn.k_proj.bias", "attn_k.bias", IN_ATTENTION, ONE, KEYS, VECTOR),

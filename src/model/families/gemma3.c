@@ -48,7 +48,7 @@ static void configure(const npk_gguf_keys *keys)
     }
 }
 
-static const npk_block_recipe recipe[] = {
+const npk_block_recipe npk_gemma_recipe[] = {
     {NPK_BLOCK_MIXER, "input_layernorm.weight", "post_attention_layernorm.weight"},
     {NPK_BLOCK_FEED_FORWARD, "pre_feedforward_layernorm.weight",
      "post_feedforward_layernorm.weight"},
@@ -60,7 +60,7 @@ const npk_family npk_gemma3 = {
     .types = {{"gemma3", "Gemma3ForCausalLM", .gguf = "gemma3"}, {.name = "gemma3_text"}},
     .rules = {npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
               npk_common_rules, npk_dense_rules},
-    .recipe = recipe,
+    .recipe = npk_gemma_recipe,
     .activation = NPK_GELU_TANH,
     .local_theta = 10000,
     .scales_embedding = true,

@@ -1,4 +1,7 @@
 /* Gemma 4: Gemma 3 with an embedding for each layer, and last layers that share keys and values. */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "model/families/common.h"
 
 /* clang-format off */
@@ -16,15 +19,19 @@ static const npk_rule rules[] = {
          .hf = "per_layer_input_gate.weight"),
     MUST("per_layer_projection.weight", "proj.weight",
          IN_EVERY_LAYER, HIDDEN, PER_LAYER, MV_AND_MM),
-    MUST("layer_output_scale.weight", "layer_output_scale.weight",
-         IN_EVERY_LAYER, ONE, ONE, VECTOR,
-         .hf = "layer_scalar"),
     MUST("post_layernorm.weight", "post_norm.weight", IN_EVERY_LAYER, ONE, HIDDEN, VECTOR,
          .hf = "post_per_layer_input_norm.weight"),
     {0},
 };
 
-static const char defaults[] = JSON({
+const npk_rule npk_layer_scale_rules[] = {
+    MUST("layer_output_scale.weight", "layer_output_scale.weight",
+         IN_EVERY_LAYER, ONE, ONE, VECTOR,
+         .hf = "layer_scalar"),
+    {0},
+};
+
+const char npk_gemma4_defaults[] = JSON({
     "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
     "max_position_embeddings": 131072, "hidden_act": "gelu_pytorch_tanh", "rms_norm_eps": 1e-06,
@@ -47,18 +54,44 @@ static void configure(const npk_gguf_keys *keys)
     if (npk_gguf_key(keys, "attention.key_length_swa"))
         npk_json_put_int(keys->config, "global_head_dim",
                          npk_gguf_size(keys, "attention.key_length"));
+    npk_json_put_int(keys->config, "hidden_size_per_layer_input",
+                     npk_gguf_size(keys, "embedding_length_per_layer_input"));
+
+    /* The last layer has no window. */
+    int64_t layer = npk_config_size(keys, "num_hidden_layers") - 1, heads = 0;
+    npk_name values;
+    snprintf(values.text, sizeof values.text, "blk.%" PRId64 ".attn_v.weight", layer);
+    if (npk_gguf_size(keys, "attention.shared_kv_layers") ||
+        npk_gguf_find_tensor(keys->gguf, values.text))
+        return;
+    npk_json_put_bool(keys->config, "attention_k_eq_v", true);
+    if (npk_gguf_int_at(npk_gguf_key(keys, "attention.head_count_kv"), (size_t)layer, &heads))
+        npk_json_put_int(keys->config, "num_global_key_value_heads", heads);
+}
+
+static const npk_family *variant(npk_json *config)
+{
+    if (npk_json_get_int(config, "hidden_size_per_layer_input", 1) != 0)
+        return &npk_gemma4;
+    npk_json_put_string(config, "model_type", npk_gemma4_12b.types[0].name);
+    return &npk_gemma4_12b;
 }
 
 /* Newer configs give the larger heads layer by layer. RoPE stays in rope_parameters, since a key at
  * the top would count for both kinds of layer. */
-static npk_status adapt(npk_json *config, npk_error *err)
+npk_status npk_gemma4_adapt(npk_json *config, npk_error *err)
 {
     (void)err;
     if (npk_json_get(config, "per_layer_config"))
         npk_json_put_shared(config, "global_head_dim", npk_json_get(config, "head_dim"));
-    for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "per_layer_config"), &m);)
-        if (npk_json_get(m.value, "head_dim"))
-            npk_json_put_shared(config, "global_head_dim", npk_json_get(m.value, "head_dim"));
+    for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "per_layer_config"), &m);) {
+        const npk_json *size = npk_json_get(m.value, "head_dim");
+        const npk_json *heads = npk_json_get(m.value, "num_key_value_heads");
+        if (size)
+            npk_json_put_shared(config, "global_head_dim", size);
+        if (heads)
+            npk_json_put_shared(config, "num_global_key_value_heads", heads);
+    }
     npk_json_remove(config, "per_layer_config");
     npk_json_remove(config, "partial_rotary_factor");
     if (npk_json_get(config, "rope_parameters"))
@@ -78,14 +111,15 @@ static const npk_block_recipe recipe[] = {
 const npk_family npk_gemma4 = {
     .name = "gemma4",
     .types = {{"gemma4", "Gemma4ForCausalLM", .gguf = "gemma4"}, {.name = "gemma4_text"}},
-    .rules = {rules, npk_gemma_norm_rules, npk_post_attention_norm_rules, npk_qk_norm_rules,
-              npk_common_rules, npk_dense_rules},
+    .rules = {rules, npk_layer_scale_rules, npk_gemma_norm_rules, npk_post_attention_norm_rules,
+              npk_qk_norm_rules, npk_common_rules, npk_dense_rules},
     .recipe = recipe,
     .activation = NPK_GELU_TANH,
     .local_theta = 10000,
     .scales_embedding = true,
     .unscaled_scores = true,
     .normalises_values = true,
+    .variant = variant,
     .gguf = {.defaults = npk_gemma_gguf_defaults, .configure = configure},
-    .hf = {.model_type = "gemma4_text", .defaults = defaults, .adapt = adapt},
+    .hf = {.model_type = "gemma4_text", .defaults = npk_gemma4_defaults, .adapt = npk_gemma4_adapt},
 };

@@ -1,5 +1,5 @@
 /* Qwen3.5 and its successors: three layers of gated delta net to one of gated attention, and
- * perhaps a block for multi-token prediction. */
+ * perhaps a block for multi-token prediction. MiniCPM-V 4.7's language model is one too. */
 #include "model/families/common.h"
 
 /* clang-format off */
@@ -58,6 +58,15 @@ static const char defaults[] = JSON({
 void npk_qwen35_configure(const npk_gguf_keys *keys)
 {
     npk_json_put_bool(keys->config, "attn_output_gate", true);
+    const char *name = npk_gguf_get_string(keys->gguf, "general.name", "");
+    if (npk_matches_any(name, "*MiniCPM* *Minicpm* *minicpm*"))
+        npk_json_put_string(keys->config, "model_type", NPK_MINICPM_TYPE);
+}
+
+/* MiniCPM-V has one model type for both. */
+static const npk_family *variant(npk_json *config)
+{
+    return npk_json_get_int(config, "num_experts", 0) ? &npk_qwen35moe : &npk_qwen35;
 }
 
 const char *npk_qwen35_layer_type(const npk_gguf_keys *keys, size_t layer)
@@ -70,11 +79,15 @@ const char *npk_qwen35_layer_type(const npk_gguf_keys *keys, size_t layer)
 
 const npk_family npk_qwen35 = {
     .name = "qwen35",
-    .types = {{"qwen3_5", "Qwen3_5ForCausalLM", .gguf = "qwen35"}, {.name = "qwen3_5_text"}},
+    .types = {{"qwen3_5", "Qwen3_5ForCausalLM", .gguf = "qwen35"},
+              {.name = "qwen3_5_text"},
+              {.name = NPK_MINICPM_TYPE}},
     .rules = {npk_qwen35_rules, npk_post_attention_norm_rules, npk_qk_norm_rules, npk_common_rules,
               npk_dense_rules, draft},
     .recipe = npk_dense_recipe,
     .window_needs_switch = true,
+    .variant = variant,
+    .own_keys = NPK_MINICPM_KEYS,
     .gguf = {.configure = npk_qwen35_configure, .layer_type = npk_qwen35_layer_type},
     .hf = {.model_type = "qwen3_5_text", .defaults = defaults, .offsets_norms = true},
 };

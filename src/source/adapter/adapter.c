@@ -98,11 +98,13 @@ static npk_status merge(npk_adapter *adapter, const char *name, npk_error *err)
     npk_model *model = adapter->model;
     npk_path own_name;
     size_t changed = 0;
-    if (model->fold || model->balanced)
+    bool folded = model->fold || npk_json_get(model->config, NPK_FOLDED_SIGNS) ||
+                  npk_json_get(model->config, NPK_FOLDED_MULTIPLIERS);
+    if (folded || model->balanced)
         return npk_refuse(err,
                           "%s is %s, so no adapter fits its matrices; merge it into the model that "
                           "this was made from",
-                          model->path, model->fold ? "folded" : "calibrated");
+                          model->path, folded ? "folded" : "calibrated");
     NPK_TRY(npk_notes_refuse(&model->refusals, model->path, err));
     NPK_TRY(read_changes(adapter, name, err));
     NPK_TRY(npk_notes_refuse(&adapter->refusals, name, err));

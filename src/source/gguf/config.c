@@ -9,8 +9,6 @@
 #include "source/adapter.h"
 #include "source/gguf/source.h"
 
-enum { F32_DIGITS = 7 };
-
 typedef struct {
     const char *gguf, *config; /* the first follows "<architecture>." */
 } key_pair;
@@ -78,7 +76,7 @@ static void copy_numbers(const npk_gguf_keys *keys, npk_notes *refusals)
             npk_notes_add(refusals, NULL, "%s is %g; expected a positive number", reals[i].gguf,
                           value);
         else if (value != 0)
-            npk_json_put(keys->config, reals[i].config, npk_json_real(value, F32_DIGITS));
+            npk_json_put(keys->config, reals[i].config, npk_json_real(value, NPK_F32_DIGITS));
     }
 }
 
@@ -92,7 +90,7 @@ static void derive_sizes(const npk_gguf_keys *keys)
     if (!npk_config_size(keys, "num_key_value_heads"))
         npk_json_put_int(keys->config, "num_key_value_heads", heads);
     if (!npk_json_get(keys->config, "rope_theta"))
-        npk_json_put(keys->config, "rope_theta", npk_json_real(10000, F32_DIGITS));
+        npk_json_put(keys->config, "rope_theta", npk_json_real(10000, NPK_F32_DIGITS));
 
     int64_t drafts = npk_gguf_size(keys, "nextn_predict_layers");
     if (drafts > 0 && drafts < layers)
@@ -157,7 +155,7 @@ static void put_yarn_settings(const npk_gguf_keys *keys, npk_json *scaling, doub
     if (!npk_equal(npk_json_get_string(scaling, "rope_type", NULL), "yarn"))
         return;
     if (times != 1)
-        npk_json_put(scaling, "attention_factor", npk_json_real(times * gain, F32_DIGITS));
+        npk_json_put(scaling, "attention_factor", npk_json_real(times * gain, NPK_F32_DIGITS));
     if (!flag_or(keys, "rope.scaling.yarn_truncate", true))
         npk_json_put_bool(scaling, "truncate", false);
 }
@@ -165,7 +163,6 @@ static void put_yarn_settings(const npk_gguf_keys *keys, npk_json *scaling, doub
 static void put_rope(const npk_gguf_keys *keys, const npk_family *family, npk_notes *refusals)
 {
     static const key_pair scaling_reals[] = {
-
         {"rope.scaling.yarn_attn_factor", "attention_factor"},
         {"rope.scaling.yarn_beta_fast", "beta_fast"},
         {"rope.scaling.yarn_beta_slow", "beta_slow"},
@@ -190,14 +187,14 @@ static void put_rope(const npk_gguf_keys *keys, const npk_family *family, npk_no
     }
     npk_json *scaling = npk_json_object();
     npk_json_put_string(scaling, "rope_type", type);
-    npk_json_put(scaling, "factor", npk_json_real(factor, F32_DIGITS));
+    npk_json_put(scaling, "factor", npk_json_real(factor, NPK_F32_DIGITS));
     if (npk_config_size(keys, "original_max_position_embeddings"))
         npk_json_put_int(scaling, "original_max_position_embeddings",
                          npk_config_size(keys, "original_max_position_embeddings"));
     for (size_t i = 0; i < NPK_COUNT(scaling_reals); i++) {
         double value = real_or(keys, scaling_reals[i].gguf, 0);
         if (value > 0 && isfinite(value))
-            npk_json_put(scaling, scaling_reals[i].config, npk_json_real(value, F32_DIGITS));
+            npk_json_put(scaling, scaling_reals[i].config, npk_json_real(value, NPK_F32_DIGITS));
     }
     put_yarn_settings(keys, scaling, factor);
     npk_json_put(keys->config, "rope_scaling", scaling);
@@ -237,7 +234,7 @@ static void refuse_scales(const npk_gguf_keys *keys, const npk_family *family, n
     "attention.causal attention.scale attention.clamp_kqv attention.max_alibi_bias "               \
     "embedding_scale residual_scale logit_scale expert_weights_scale rope.dimension_* *mrope_* "   \
     "rope.scale_linear rope.scaling.type rope.scaling.factor rope.scaling.attn_factor "            \
-    "rope.scaling.finetuned rope.scaling.yarn_*"
+    "rope.scaling.finetuned rope.scaling.yarn_* rope.section_order"
 
 static void notice_unknown_keys(npk_job *job, const npk_gguf_keys *keys, const char *origin)
 {
@@ -306,7 +303,8 @@ npk_status npk_gguf_read_config(npk_model *model, npk_job *job, npk_error *err)
     put_family_keys(&keys, family);
     put_rope(&keys, family, &model->refusals);
     put_layer_types(&keys, family);
-    refuse_scales(&keys, family, &model->refusals);
+    if (!family->gguf.has_scales)
+        refuse_scales(&keys, family, &model->refusals);
     if (!flag_or(&keys, "attention.causal", true))
         npk_notes_add(&model->refusals, NULL,
                       "%s.attention.causal is false, but the runtimes attend causally",

@@ -94,15 +94,16 @@ static npk_status apply_defaults(const npk_family *family, npk_json *config, npk
     "do_sample num_beam* num_return_* interpolate_factor vocab_size_* quantization* *hadamard* "   \
     "block_* conv_* norm_eps num_heads theta use_pos_enc decoder_sparse_step experts_per_token"
 
-static void notice_unknown_keys(npk_job *job, const npk_json *config)
+static void notice_unknown_keys(npk_job *job, const npk_json *config, const npk_family *family)
 {
+    const char *own = family->own_keys ? family->own_keys : "";
     npk_text keys = {0};
     for (npk_json_member m = {0}; npk_json_next(config, &m);)
         if (npk_json_is_set(m.value) && !npk_dims_has_key(m.key) && !npk_arch_has_key(m.key) &&
-            !npk_matches_any(m.key, HARMLESS_KEYS))
+            !npk_matches_any(m.key, HARMLESS_KEYS) && !npk_matches_any(m.key, own))
             npk_text_printf(&keys, ", %.60s", m.key);
     for (npk_json_member m = {0}; npk_json_next(npk_json_get(config, "rope_scaling"), &m);)
-        if (npk_json_is_set(m.value) && !npk_rope_has_key(m.key))
+        if (npk_json_is_set(m.value) && !npk_rope_has_key(m.key) && !npk_matches_any(m.key, own))
             npk_text_printf(&keys, ", rope_scaling.%.60s", m.key);
     npk_notice_unknown_keys(job, "config.json", &keys);
 }
@@ -125,10 +126,11 @@ npk_status npk_hf_read_config(npk_model *model, npk_job *job, npk_quant_scheme *
     }
     NPK_TRY(find_family(config, path.text, &family, err));
     flatten(config);
+    family = npk_family_variant(family, config);
     NPK_TRY(apply_defaults(family, config, err));
     NPK_TRY(npk_model_set_config(model, family, npk_json_share(config), path.text, err));
     refuse_arithmetic(model);
-    notice_unknown_keys(job, config);
+    notice_unknown_keys(job, config, family);
 
     /* FastFlowLM takes 0 for a missing key. */
     npk_json_put_int(config, "num_key_value_heads", model->dims.kv_heads);

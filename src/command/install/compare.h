@@ -1,0 +1,11 @@
+/* Holds a directory against the pulled model whose kernels are to run it. */
+#ifndef NPK_COMMAND_INSTALL_COMPARE_H
+#define NPK_COMMAND_INSTALL_COMPARE_H
+
+#include "command/install/base.h"
+
+/* Refuses with each difference that those kernels would not forgive. */
+npk_status npk_install_compare(npk_flm_list *list, const npk_flm_model *model,
+                               const npk_install_base *base, npk_error *err);
+
+#endif
