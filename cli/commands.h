@@ -11,6 +11,7 @@
     X(verify)                                                                                      \
     X(diff)                                                                                        \
     X(export)                                                                                      \
+    X(tower)                                                                                       \
     X(install)                                                                                     \
     X(list)                                                                                        \
     X(chat)                                                                                        \

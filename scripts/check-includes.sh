@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 find include src cli -name '*.[ch]' -exec awk \
-    -v order='npupack base codec kernel quantise format hub template model text target q4nx source forward command api' \
+    -v order='npupack base codec kernel quantise format hub template model text target q4nx source tower forward command api' \
     -v command_pairs=' stream>verify export>verify import>verify install>verify import>stream import>install ' '
     function complain(message) {
         printf "%s:%d: %s\n", FILENAME, FNR, message
@@ -14,8 +14,8 @@ find include src cli -name '*.[ch]' -exec awk \
             complain("write an include as \"folder/file.h\"")
         else if (rank[top] > rank[folder])
             complain(folder "/ may not include " top "/; the order is: " order)
-        else if (folder == "forward" && (top == "source" || top == "text"))
-            complain("the forward pass knows neither sources nor text")
+        else if (folder == "forward" && (top == "source" || top == "tower" || top == "text"))
+            complain("the forward pass knows no sources, towers or text")
         else if (top != folder || below == "" || below == part)
             return
         else if (folder == "source")

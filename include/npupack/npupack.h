@@ -8,5 +8,6 @@
 #include "npupack/model.h"
 #include "npupack/pack.h"
 #include "npupack/run.h"
+#include "npupack/tower.h"
 
 #endif
