@@ -119,7 +119,8 @@ static shape shape_of(npk_tower_dims *dims, const char *text, const npk_tower_fo
     return result;
 }
 
-static void print_shape(npk_text *text, uint32_t rank, const uint64_t *sizes)
+/* A size of 0 is one that no tensor could supply. */
+static void print_expected(npk_text *text, uint32_t rank, const uint64_t *sizes)
 {
     npk_text_printf(text, "[");
     for (uint32_t axis = 0; axis < rank; axis++) {
@@ -149,7 +150,7 @@ static npk_status add_misshapen(matcher *m, const npk_tower_found *found, const 
     for (uint32_t axis = 0; axis < found->rank; axis++)
         npk_text_printf(&text, "%s%" PRIu64, axis ? "," : "", found->shape[axis]);
     npk_text_printf(&text, "]; expected ");
-    print_shape(&text, expected->rank, expected->sizes);
+    print_expected(&text, expected->rank, expected->sizes);
     const char *reason =
         text.failed ? NULL : npk_arena_copy(&m->tower->arena, text.data, text.length);
     npk_text_free(&text);
@@ -194,13 +195,13 @@ static npk_status take(matcher *m, const wanted *w, const char *name, npk_tensor
     if (!name)
         return npk_no_memory(m->err);
     npk_tower_found *found = npk_index_get(&m->inventory->by_name, name);
+    bool is_fused = !tower->gguf && flags & NPK_TOWER_THIRD;
+    bool is_repeat = is_fused && m->third; /* its faults have been counted */
     if (!found)
-        return add_fault(m, MISSING, name, "is missing");
-    bool is_repeat = found->used;
+        return is_repeat ? NPK_OK : add_fault(m, MISSING, name, "is missing");
     found->used = true;
 
     bool is_kernel = tower->gguf && flags & (NPK_TOWER_SPLIT_IN_TIME | NPK_TOWER_COLOUR_FIRST);
-    bool is_fused = !tower->gguf && flags & NPK_TOWER_THIRD;
     shape expected = shape_of(&tower->dims,
                               w->role == BOUND ? "1"
                               : is_kernel      ? "H 3 P P"

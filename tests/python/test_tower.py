@@ -281,6 +281,12 @@ def test_faults_of_one_kind_share_a_message(tmp_path, out):
     ]
 
 
+def test_a_fused_tensor_counts_once(tmp_path, out):
+    tower = Tower(SMALL["qwen25vl"])
+    del tower.weights["visual.blocks.1.attn.qkv.bias"]
+    assert refused(folder_of(tower, tmp_path), out).endswith("blocks.1.attn.qkv.bias: is missing")
+
+
 @pytest.mark.parametrize(
     ("vision", "words"),
     [

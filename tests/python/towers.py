@@ -71,10 +71,11 @@ def gemma3(g: Geometry) -> Iterator[Part]:
     )
     yield from siglip("post_layernorm", "v.post_ln", h)
     for i in range(g.layers):
+        for x in "q", "k", "v", "out":
+            yield from siglip(f"encoder.layers.{i}.self_attn.{x}_proj", f"v.blk.{i}.attn_{x}", h, h)
         for name, gguf, *shape in (
             ("layer_norm1", "ln1", h),
             ("layer_norm2", "ln2", h),
-            *((f"self_attn.{x}_proj", f"attn_{x}", h, h) for x in ("q", "k", "v", "out")),
             ("mlp.fc1", "ffn_up", g.ffn, h),
             ("mlp.fc2", "ffn_down", h, g.ffn),
         ):
@@ -290,7 +291,7 @@ class Tower:
 def save_folder(folder: Path, config: dict[str, Any], weights: Arrays, shards: int = 1) -> Path:
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
-    homes = {}
+    homes: dict[str, str] = {}
     for i in range(shards):
         name = f"model-{i + 1:05}-of-{shards:05}.safetensors" if shards > 1 else "model.safetensors"
         own = dict(list(weights.items())[i::shards])
