@@ -56,6 +56,7 @@ static npk_status start_job(cli *c)
         .adapters = c->adapters,
         .adapter_count = (size_t)c->adapter_count,
         .flm_dir = cli_value(c, "flm"),
+        .tower = cli_value(c, "tower"),
         .notice = cli_keep_notice,
         .notice_user = c,
     };

@@ -114,7 +114,8 @@ static void render(const npk_json *report)
 {
     bool ran = !npk_json_get_bool(report, "dry_run", false);
     bool for_flm = npk_equal(text_of(report, "target"), "flm");
-    const npk_json *gaps = npk_json_get(report, "incomplete");
+    const npk_json *gaps = npk_json_get(report, "incomplete"),
+                   *tower = npk_json_get(report, "tower");
     print_routes(npk_json_get(report, "routes"), ran);
     printf("\n");
     cli_field(ran ? "Wrote" : "Would write", "%s: %" PRId64 " tensors, %s",
@@ -124,6 +125,9 @@ static void render(const npk_json *report)
     cli_field("Model", "%s%s, as %s for %s", text_of(report, "family"),
               npk_json_get_bool(report, "folded", false) ? ", Hadamard-folded" : "",
               text_of(report, "encoding"), text_of(report, "runtime"));
+    if (tower)
+        cli_field("Tower", "%s, %s, from %s", text_of(tower, "file_name"),
+                  cli_bytes(npk_json_get_int(tower, "bytes", 0)).text, text_of(tower, "source"));
     for (size_t i = 0; i < npk_json_length(gaps); i++)
         cli_field(i ? "" : "Left out", "%s: %s", text_of(npk_json_at(gaps, i), "tensor"),
                   text_of(npk_json_at(gaps, i), "message"));
@@ -177,6 +181,8 @@ static npk_status run(cli *c)
 static const cli_flag flags[] = {
     {"output", 'o', "DIR", "the model directory to write"},
     CLI_FLAG_LORA,
+    {"tower", 0, "SOURCE",
+     "convert the vision tower of this mmproj or folder (default: the source's)"},
     {"install", 0, "TAG", "register it with the target too; -o may then be left out"},
     {"base", 0, "TAG", "for --install: the model that it was tuned from"},
     CLI_FLAG_FLM,

@@ -50,6 +50,8 @@ static void print_summary(const npk_json *report)
              npk_json_get_string(report, "path", ""), npk_json_get_int(report, "tensors", 0),
              also.text, npk_json_get_bool(report, "checksums", false) ? ", by checksum" : "",
              against ? " and against the source" : "");
+    if (npk_json_get(report, "tower"))
+        cli_line("Its vision tower has every value of the source's, rounded to bf16.");
     if (!against)
         cli_line("A wrong code or row order shows only with --against SOURCE.");
 }
@@ -83,6 +85,7 @@ static npk_status run(cli *c)
 
 static const cli_flag flags[] = {
     {"against", 0, "SOURCE", "compare every weight with the model that it was made from"},
+    {"tower", 0, "SOURCE", "compare the vision tower with this mmproj or folder"},
     {"tensors", 0, NULL, "list every tensor's error, not only the worst"},
     CLI_FLAG_TARGET,
     CLI_FLAG_ENCODING,

@@ -85,12 +85,14 @@ typedef struct {
 
     const char *install, *install_base; /* npk_import: a tag and base, as in npk_install_request */
     const char *flm_dir;                /* as there, for that and wherever tags are looked up */
+
+    const char *tower; /* npk_import, npk_verify: an mmproj or folder with the vision tower */
 } npk_options;
 
 /* clang-format off */
 #define NPK_OPTIONS_INIT {sizeof(npk_options), NULL, NULL, 0, false, false, false, false, false, \
                           false, false, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
-                          NULL, NULL, 0, 0, false, NULL, 0, NULL, NULL, NULL}
+                          NULL, NULL, 0, 0, false, NULL, 0, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* NPK_OPTIONS_INIT for callers without macros. `size` is that of their npk_options. */

@@ -140,3 +140,11 @@ const npk_published_tower *npk_tower_find_published(const npk_tower_family *fami
     }
     return NULL;
 }
+
+uint32_t npk_tower_usual_tile(const npk_tower_family *family)
+{
+    const npk_published_tower *row = published;
+    while (!npk_equal(row->family, family->name))
+        row++;
+    return row->tile;
+}

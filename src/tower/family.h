@@ -77,4 +77,6 @@ typedef struct {
 const npk_published_tower *npk_tower_find_published(const npk_tower_family *family,
                                                     const npk_tower_dims *dims);
 
+uint32_t npk_tower_usual_tile(const npk_tower_family *family); /* of its first published model */
+
 #endif

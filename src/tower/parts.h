@@ -53,9 +53,6 @@ npk_status npk_tower_read_source(npk_job *job, npk_tower *tower, npk_tower_inven
 /* match.c: makes the file's tensors by the family's rules, and learns the other sizes. */
 npk_status npk_tower_match(npk_tower *tower, const npk_tower_inventory *inventory, npk_error *err);
 
-/* tower.c: sets C, and with it the shapes, offsets and header. For a tower that has no C yet. */
-npk_status npk_tower_plan(npk_tower *tower, uint64_t tile, npk_error *err);
-
 /* blocks.c: rows of a source's matrix, as many as fill whole tiles. */
 typedef struct {
     const npk_tower_tensor *tensor;

@@ -66,6 +66,13 @@ static npk_status describe_gguf(npk_tower *tower, npk_error *err)
                      err);
 }
 
+bool npk_tower_has_name(const char *name)
+{
+    name = npk_hf_bare_name(name);
+    return (npk_hf_is_tower(name) || npk_matches_any(name, "v.* mm.*")) &&
+           !npk_matches_any(name, "audio_tower.* embed_audio.* mm.a.*");
+}
+
 static npk_status read_gguf(npk_job *job, npk_tower *tower, const npk_input *input,
                             npk_tower_inventory *inventory, npk_error *err)
 {
@@ -76,7 +83,7 @@ static npk_status read_gguf(npk_job *job, npk_tower *tower, const npk_input *inp
     tower->gguf = gguf;
     for (size_t i = 0; i < gguf->tensor_count; i++) {
         const npk_gguf_tensor *tensor = &gguf->tensors[i];
-        if (!npk_matches_any(tensor->name, "v.* mm.*") || npk_starts_with(tensor->name, "mm.a."))
+        if (!npk_tower_has_name(tensor->name))
             continue;
         npk_tower_found found = {tensor->name, tensor->rank, .gguf = tensor};
         for (uint32_t axis = 0; axis < tensor->rank; axis++)
@@ -155,10 +162,10 @@ static npk_status read_checkpoint(npk_tower *tower, const npk_input *input,
     for (size_t i = 0; i < set->entries.count; i++) {
         const npk_safetensors_entry *entry = set->entries.items[i];
         const char *name = npk_hf_bare_name(entry->name);
-        /* Sound, SigLIP's unused pooling head, and caches that old releases saved. */
-        if (!npk_hf_is_tower(name) ||
-            npk_matches_any(name, "audio_tower.* embed_audio.* vision_tower.head.* "
-                                  "vision_tower.vision_model.head.* *.position_ids *.inv_freq"))
+        /* SigLIP's unused pooling head, and caches that old releases saved. */
+        if (!npk_tower_has_name(entry->name) ||
+            npk_matches_any(name, "vision_tower.head.* vision_tower.vision_model.head.* "
+                                  "*.position_ids *.inv_freq"))
             continue;
         npk_tower_found found = {entry->name, entry->rank, .entry = entry};
         memcpy(found.shape, entry->shape, sizeof found.shape);

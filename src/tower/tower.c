@@ -115,6 +115,14 @@ void npk_tower_free(npk_tower *tower)
     free(tower);
 }
 
+npk_status npk_tower_refuse_lacking(const char *source, npk_error *err)
+{
+    return npk_refuse(err,
+                      "%s has no vision tower to convert. Give the model's Hugging Face "
+                      "folder, or the mmproj file that comes with its GGUF",
+                      source);
+}
+
 npk_status npk_tower_require_tile(const npk_tower *tower, npk_error *err)
 {
     const npk_tower_dims *dims = &tower->dims;
@@ -128,4 +136,35 @@ npk_status npk_tower_require_tile(const npk_tower *tower, npk_error *err)
                     "or the last dimension of a tiled matrix in its %s, divided by 64",
                     tower->path, tower->family->name, dims->hidden, dims->layers, dims->output,
                     tower->family->file_name);
+}
+
+static npk_json *describe_published(const npk_published_tower *published)
+{
+    npk_json *json = npk_json_object();
+    npk_json_put_string(json, "tag", published->tag);
+    npk_json_put_int(json, "tile", published->tile);
+    npk_json_put_int(json, "bytes", published->bytes);
+    return json;
+}
+
+npk_json *npk_tower_json(const npk_tower *tower)
+{
+    npk_json *report = npk_json_object();
+    npk_json_put_string(report, "source", tower->path);
+    npk_json_put_string(report, "source_format", tower->format);
+    npk_json_put_string(report, "family", tower->family->name);
+    npk_json_put_int(report, "hidden", tower->dims.hidden);
+    npk_json_put_int(report, "ffn", tower->dims.ffn);
+    npk_json_put_int(report, "layers", tower->dims.layers);
+    npk_json_put_int(report, "output_width", tower->dims.output);
+    npk_json_put_int(report, "tile", tower->tile);
+    npk_json_put_int(report, "tensors", tower->tensors.count);
+    npk_json_put_int(report, "bytes", tower->bytes);
+    npk_json_put_string(report, "file_name", tower->family->file_name);
+    if (tower->published)
+        npk_json_put(report, "published", describe_published(tower->published));
+    else
+        npk_json_put_null(report, "published");
+    npk_json_put_bool(report, "as_published", tower->as_published);
+    return report;
 }

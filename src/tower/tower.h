@@ -10,8 +10,11 @@
 #define NPK_TOWER_TOWER_H
 
 #include "base/job.h"
+#include "base/json.h"
 #include "base/os.h"
 #include "tower/family.h"
+
+#define NPK_TOWER_KEY "vision_model_weight" /* of a config: the name of the file */
 
 typedef struct {
     const char *path;   /* as given */
@@ -39,8 +42,18 @@ npk_status npk_tower_open(npk_job *job, const char *source, uint32_t tile, npk_t
                           npk_error *err);
 void npk_tower_free(npk_tower *tower); /* NULL is allowed */
 
+npk_status npk_tower_refuse_lacking(const char *source, npk_error *err);
+
+/* Sets C, and with it the shapes, offsets and header. For a tower that has no C yet. */
+npk_status npk_tower_plan(npk_tower *tower, uint64_t tile, npk_error *err);
+
 /* Fails as wrong usage if C is not known, and says where to find it. */
 npk_status npk_tower_require_tile(const npk_tower *tower, npk_error *err);
+
+npk_json *npk_tower_json(const npk_tower *tower); /* its source, geometry and file */
+
+/* Whether a source's tensor of this name is a vision tower's. */
+bool npk_tower_has_name(const char *name);
 
 /* Writes the whole file, and leaves it unflushed. *error is the relative RMS error of rounding the
  * source's values to bf16. */

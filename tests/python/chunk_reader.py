@@ -56,3 +56,15 @@ def decode_chunks(kind: str, raw: Bytes, stored_cols: int) -> Floats:
     tiles = codes.reshape(-1, 8, 32, 32) * scale.reshape(-1, 8, 1, 32) + zero.reshape(-1, 8, 1, 32)
     matrix: Floats = tiles.reshape(-1, stored_cols, 32).swapaxes(1, 2).reshape(-1, stored_cols)
     return matrix
+
+
+def decode_16_rows(kind: str, raw: Bytes, cols: int) -> Floats:
+    """A matrix of q4_1r16, q4_0r16 or q8r16: planes by group and row, then codes by column."""
+    width, groups = {"q4_1r16": (1280, 4), "q4_0r16": (2304, 8), "q8r16": (4352, 8)}[kind]
+    chunks = raw.reshape(-1, width)
+    planes, packed = widen(chunks[:, :256]).reshape(len(chunks), -1, groups, 1, 16), chunks[:, 256:]
+    nibbles = np.stack([packed & 15, packed >> 4], axis=-1).astype(np.int8)
+    codes = {"q4_1r16": nibbles, "q4_0r16": (nibbles ^ 8) - 8}.get(kind, packed.view(np.int8))
+    tiles = codes.reshape(-1, groups, 32, 16) * planes[:, 0] + planes[:, 1:].sum(1)
+    matrix: Floats = tiles.reshape(-1, cols, 16).swapaxes(1, 2).reshape(-1, cols)
+    return matrix

@@ -7,7 +7,8 @@ from typing import Any
 
 from raw_files import F16, F32, MXFP4, Gguf, Tensor, Typed, random_tensor, tokenizer_keys
 
-ARCHITECTURES = {"nanbeige": "llama", "phi4": "phi3"}
+ARCHITECTURES = {"nanbeige": "llama", "phi4": "phi3", "gemma4-12b": "gemma4"}
+ARCHITECTURES |= {"hunyuan": "hunyuan-dense"}
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,14 @@ class Layout:
     def qwen3(self) -> None:
         self.dense()
 
+    def hunyuan(self) -> None:
+        self.dense()
+
+    def granite(self) -> None:
+        self.keys |= {"attention.scale": 1 / 64, "embedding_scale": 12.0}
+        self.keys |= {"residual_scale": 0.22, "logit_scale": 8.0}
+        self.dense(qk_norms=False)
+
     def qwen3moe(self) -> None:
         for layer in range(self.g.layers):
             self.attention(layer)
@@ -202,6 +211,29 @@ class Layout:
             self.mlp(layer, factor=factors[layer])
             self.add(layer, inp_gate=[inputs, h], proj=[h, inputs], layer_output_scale=[1])
 
+    def gemma4_12b(self) -> None:
+        g = self.g
+        sliding = [(layer + 1) % g.period != 0 for layer in range(g.layers)]
+        self.keys |= {
+            "attention.key_length": 2 * g.head_dim,
+            "attention.key_length_swa": g.head_dim,
+            "attention.head_count_kv": [g.kv_heads if slides else 1 for slides in sliding],
+            "attention.sliding_window": 16,
+            "attention.sliding_window_pattern": Typed("?", sliding),
+            "attention.shared_kv_layers": 0,
+            "embedding_length_per_layer_input": 0,
+            "final_logit_softcapping": 30.0,
+        }
+        self.shapes["rope_freqs.weight"] = [g.head_dim]
+        for layer, slides in enumerate(sliding):
+            self.attention(layer, head=g.head_dim * (1 if slides else 2))
+            if not slides:
+                self.add(layer, attn_k=[2 * g.head_dim, g.hidden])
+                del self.shapes[f"blk.{layer}.attn_v.weight"]
+            self.norms(layer, "attn ffn post_attention post_ffw")
+            self.mlp(layer)
+            self.add(layer, layer_output_scale=[1])
+
     def delta_net(self, layer: int) -> None:
         h, heads, values = self.g.hidden, self.g.value_heads, self.g.value_heads * self.g.state
         channels = 2 * self.g.key_heads * self.g.state + values
@@ -245,15 +277,21 @@ class Layout:
         keys = {"general.architecture": arch, "general.basename": self.g.family}
         return keys | {f"{arch}.{key}": value for key, value in self.keys.items()}
 
-    def write_hollow(self, path: Path) -> Path:
-        """F16 of any size, whose data is a hole in the file."""
-        tensors = {
+    def write_hollow(
+        self, path: Path, keys: dict[str, Any] | None = None, first: dict[str, Tensor] | None = None
+    ) -> Path:
+        """F16 of any size, whose data is a hole in the file, but for the tensors `first`."""
+        first = first or {}
+        tensors = first | {
             name: Tensor(tuple(shape[::-1]), F16, Hole.of(2 * math.prod(shape)))
             for name, shape in self.shapes.items()
+            if name not in first
         }
         with path.open("wb") as file:
-            file.write(Gguf(self.metadata(), tensors).header())
-            file.truncate(file.tell() + sum(-(-len(t.data) // 32) * 32 for t in tensors.values()))
+            file.write(Gguf(self.metadata() | (keys or {}), tensors).header())
+            end = file.tell() + sum(-(-len(t.data) // 32) * 32 for t in tensors.values())
+            file.writelines(tensor.data for tensor in first.values())
+            file.truncate(end)
         return path
 
     def seeded(self, matrix_type: int) -> Gguf:

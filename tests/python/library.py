@@ -49,7 +49,7 @@ class Options(Sized):
         (c.c_bool, "calibrate"),
         (c.POINTER(c.c_char_p), "adapters"),
         (c.c_size_t, "adapter_count"),
-        (c.c_char_p, "install install_base flm_dir"),
+        (c.c_char_p, "install install_base flm_dir tower"),
     )
 
 
@@ -64,7 +64,7 @@ class Export(Sized):
 
 
 class Install(Sized):
-    _fields_ = fields((c.c_size_t, "size"), (c.c_char_p, "dir tag base flm_dir"))
+    _fields_ = fields((c.c_size_t, "size"), (c.c_char_p, "dir tag base flm_dir runtime"))
 
 
 class Generate(Sized):

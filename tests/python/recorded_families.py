@@ -17,6 +17,7 @@ FIXTURE = ROOT / "tests/fixtures/families.json"
 TOKENS = [(7 * i * i + 3 * i + 5) % 288 for i in range(150)]
 RECORDED = (slice(None, None, 37), slice(None, None, 29))  # positions, and ids
 NAMES = ["gemma3", "gemma4", "phi4", "lfm2", "qwen3moe", "qwen35moe", "gpt-oss"]
+NAMES += ["gemma3-small", "gemma4-12b", "granite", "hunyuan"]
 
 
 def recorded(name: str) -> Any:
@@ -34,7 +35,7 @@ def seeded(config: dict[str, Any], shapes: dict[str, list[int]]) -> Checkpoint:
             values = random.normal(0, inputs**-0.5, shape)
         if config["model_type"] == "gpt_oss" and "gate_up_proj" in name:
             values *= 4  # so that some gates reach their limit
-        if config["model_type"] == "gemma4_text" and "q_norm" in name:
+        if config["model_type"].startswith("gemma4") and "q_norm" in name:
             values /= shape[0] ** 0.5  # its scores are not scaled otherwise
         tensors[name] = values.astype(np.float32)
     return Checkpoint(config, tensors)

@@ -158,7 +158,7 @@ def test_bash_completes_commands_flags_and_choices():
         return set(subprocess.check_output(words, text=True).split())
 
     assert offered("i") == {"info", "import", "install"}
-    assert offered("import x --target ") == {"flm", "1bit"}
+    assert offered("import x --target ") == {"flm", "oflm", "1bit"}
     assert offered("import x --stream t") == {"t2s1", "t2s2"}
     assert offered("import x --encoding q4_k") == {"q4_k", "q4_k-mtp"}
     assert offered("convert a b --to f") == {"f32"}

@@ -1,7 +1,7 @@
 """Seeded models of every family, in every encoding, give known bytes.
 
 The digests in fixtures/digests.json are of bytes that the reference vectors hold against other
-converters. NPK_RECORD_DIGESTS=1 adds those of new cases. One that
+converters. NPK_RECORD_DIGESTS=1 adds those of new cases and encodings. One that
 changes is a change of format: remove it by hand, and say why in the commit.
 """
 
@@ -32,7 +32,11 @@ GGUFS = {
     Geometry("qwen35moe", ffn=256, experts=4): (*USUAL, "Q4_K", "Q8_0"),
     Geometry("phi4"): USUAL,
     Geometry("gemma3", tied=True): USUAL,
+    Geometry("gemma3", hidden=640, tied=True): ("Q4_0", "Q8_0"),
     Geometry("gemma4", tied=True): USUAL,
+    Geometry("gemma4-12b", tied=True): ("Q4_0", "F16"),
+    Geometry("granite", tied=True): USUAL,
+    Geometry("hunyuan", tied=True): (*USUAL, "Q4_K"),
     Geometry("lfm2", tied=True): (*USUAL, "Q4_0"),
     Geometry("gpt-oss", hidden=192, ffn=160): ("MXFP4", "F16"),
 }
@@ -44,8 +48,8 @@ def digest(path):
 
 def check(case, found):
     known = json.loads(FIXTURE.read_text())
-    if RECORDING and case not in known:
-        known[case] = found
+    if RECORDING:
+        known[case] = found | known.get(case, {})
         FIXTURE.write_text(json.dumps(known, indent=1, sort_keys=True) + "\n")
     assert found == known[case]
 

@@ -5,8 +5,9 @@ import re
 
 import numpy as np
 import pytest
+from chunk_reader import decode_16_rows, entry_bytes
 from containers import read_container
-from hf_folder import read_safetensors, write_safetensors
+from hf_folder import read_safetensors, relative_error, write_safetensors
 from program import refusal, report, run
 from recorded_families import NAMES, RECORDED, TOKENS, checkpoint_of, recorded
 from talking_models import logits_of
@@ -121,3 +122,20 @@ def test_gpt_oss_as_it_is_released_keeps_its_codes(tmp_path):
     model.tensors[f"{name}_scales"] = exponents[1:]
     write_safetensors(source / "model.safetensors", model.tensors)
     assert "is not MXFP4" in refusal("import", source, "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"), [("gemma3-small", {"q4_1r16"}), ("gemma4-12b", {"q4_0r16", "q8r16"})]
+)
+def test_chunks_of_16_rows_are_laid_out_as_the_kernels_read_them(tmp_path, name, kinds):
+    model = checkpoint_of(name)
+    source = model.save(tmp_path / "source", "F32")
+    plan = report("import", source, "-o", tmp_path / "out", "--quantiser", "search")
+    assert {route["kind"] for route in plan["routes"]} - {"bf16", "f32"} == kinds
+    model.tensors["lm_head.weight"] = model.tensors["model.embed_tokens.weight"]
+    for step in report("import", source, "--dry-run")["plan"]:
+        if step["kind"] in kinds:
+            want = model.tensors[step["name"]]
+            raw = entry_bytes(tmp_path / "out/model.q4nx", step["name"])
+            got = decode_16_rows(step["kind"], raw, want.shape[1])
+            assert relative_error(got, want) < 0.1, step["name"]

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from containers import read_container
+from containers import edit_json, read_container
 from hf_folder import read_safetensors
 from program import run
 from recorded_families import FIXTURE, NAMES, RECORDED, TOKENS, checkpoint_of, recorded, seeded
@@ -41,6 +41,34 @@ CONFIGS = {
         | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "global_head_dim": 128}
         | {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": 288}
         | {"final_logit_softcapping": 3.0},
+    ),
+    "gemma3-small": (
+        "gemma3_text",
+        {"layer_types": KINDS, "sliding_window": 24, "query_pre_attn_scalar": 64}
+        | {"hidden_size": 640, "intermediate_size": 384, "num_key_value_heads": 1},
+    ),
+    "gemma4-12b": (
+        "gemma4_unified_text",
+        {"layer_types": KINDS * 2, "num_hidden_layers": 4, "sliding_window": 24}
+        | {"global_head_dim": 128, "num_global_key_value_heads": 1, "attention_k_eq_v": True}
+        | {"final_logit_softcapping": 3.0},
+    ),
+    "granite": (
+        "granite",
+        {"attention_multiplier": 1 / 32, "embedding_multiplier": 12.0, "logits_scaling": 2.5}
+        | {"residual_multiplier": 0.22, "tie_word_embeddings": True},
+    ),
+    "hunyuan": (
+        "hunyuan_v1_dense",
+        {
+            "rope_parameters": {
+                "rope_type": "dynamic",
+                "alpha": 1e3,
+                "factor": 1.0,
+                "rope_theta": 1e4,
+            }
+        }
+        | {"tie_word_embeddings": True, "max_position_embeddings": 32768},
     ),
     "phi4": ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 100}),
     "lfm2": ("lfm2", {"full_attn_idxs": [1], "intermediate_size": 600}),
@@ -128,6 +156,9 @@ def test_a_folder_and_its_gguf_give_one_container(tmp_path, name):
     tokenizer["added_tokens"] += [stop | {"id": i, "content": f"<{i}>"} for i in range(259, 288)]
     tokenizer["model"]["vocab"] |= {t["content"]: t["id"] for t in tokenizer["added_tokens"]}
     (source / "tokenizer.json").write_text(json.dumps(tokenizer))
+    if name == "gemma4-12b":  # the converter knows it only with its towers
+        whole = {"architectures": ["Gemma4UnifiedForConditionalGeneration"]}
+        edit_json(source / "config.json", lambda config: config.update(whole))
     tree = os.environ["LLAMA_CPP_SOURCE"]
     flags = ["--outtype", "f32", "--outfile", converted] + ["--no-mtp"] * (name == "qwen35moe")
     subprocess.run([sys.executable, "-c", CONVERT, tree, source, *flags], check=True)
@@ -139,3 +170,27 @@ def test_a_folder_and_its_gguf_give_one_container(tmp_path, name):
     )
     assert list(ours) == list(theirs)
     assert [key for key in ours if ours[key] != theirs[key]] == []
+
+
+def test_minicpms_language_model(tmp_path):
+    text = SHAPE | {"model_type": "qwen3_5_text", "linear_key_head_dim": 64}
+    text |= {"layer_types": ["linear_attention", "full_attention"], "linear_value_head_dim": 64}
+    text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        "minicpmv4_7", text_config=text, vision_config=vision | {"num_hidden_layers": 7}
+    )
+    loader = transformers.AutoModelForImageTextToText
+    loader.from_config(config).save_pretrained(tmp_path / "saved")
+    saved = read_safetensors(tmp_path / "saved/model.safetensors")
+    source = seeded(
+        json.loads((tmp_path / "saved/config.json").read_text()),
+        {key: list(values.shape) for key, values in saved.items()},
+    ).save(tmp_path / "source", "F32")
+    with torch.no_grad():
+        want = loader.from_pretrained(source, dtype=torch.float32)(torch.tensor([TOKENS])).logits
+    gap = np.abs(logits_of(source, TOKENS) - want[0].numpy()).max()
+    print(f"minicpm: largest difference {gap:.1e}")
+    assert gap < 1e-4
+    run("import", source, "-o", tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text())["model_type"] == "minicpmv4_7"

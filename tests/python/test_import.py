@@ -148,5 +148,6 @@ def test_like_takes_kernel_keys_encoding_and_links(gguf, tmp_path):
     assert (out / "kernels").resolve() == base / "kernels"
     assert (out / "vision_weight.q4nx").read_text() == "tower"
 
-    other = tiny_model(layers=3).write(tmp_path / "deeper.gguf")
-    assert "num_hidden_layers is 3" in refusal("import", other, "-n", "--like", base)
+    run("import", tiny_model(layers=3).write(tmp_path / "deeper.gguf"), "-n", "--like", base)
+    other = tiny_model(width=512).write(tmp_path / "wider.gguf")
+    assert "hidden_size is 512" in refusal("import", other, "-n", "--like", base)

@@ -9,7 +9,7 @@ import pytest
 from family_models import Geometry, Layout
 from program import report
 
-NOT_WRITTEN = {"gemma3:1b", "hy-mt2-flash:1.8b"}  # 16-row chunks; a family that we refuse
+NOT_WRITTEN = {"hy-mt2-flash:1.8b"}  # the row is of an older release, in q4_0
 
 
 def write_hollow(row, folder, keys=None):
@@ -48,7 +48,7 @@ def published(vectors):
 
 def test_every_published_length(vectors, tmp_path):
     rows = published(vectors)
-    assert len(rows) == 23
+    assert len(rows) == 24
     for tag, row in rows.items():
         plan = report("import", write_hollow(row, tmp_path), "--dry-run")
         found = (plan["tensors"], plan["container_bytes"])

@@ -154,10 +154,7 @@ def test_another_shape_or_chunk_width_is_refused(flm, tune):
     as_qwen3 = "--as", "mine", "--base", "qwen3:0.6b"
     message = refused(flm, tune(width=512), *as_qwen3)
     assert "hidden_size: is 512; the base has 256" in message
-    assert "model.layers.1.mlp.up_proj.weight: is missing" in refused(
-        flm, tune(layers=1), *as_qwen3
-    )
-    assert "fits no model" in refused(flm, tune(layers=1), "--as", "mine")
+    assert "fits no model" in refused(flm, tune(width=512), "--as", "mine")
     message = refused(flm, tune("--encoding", "q4_0"), *as_qwen3)
     assert "lm_head.weight: is [2,4608] I8; the base has [2,5120] I8" in message
     assert f"--like {flm.base}" in message

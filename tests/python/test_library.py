@@ -52,10 +52,11 @@ def failure(function, *args, **keywords):
     return caught.value
 
 
-def test_this_file_uses_every_call():
+def test_every_call_is_tested():
     headers = "".join(path.read_text() for path in (ROOT / "include/npupack").iterdir())
     declared = set(re.findall(r"^NPK_API [^(]*?(npk_\w+)\(", headers, re.MULTILINE))
-    used = Path(__file__).read_text() + Path(library.__file__).read_text()
+    users = "test_library.py", "library.py", "test_tower.py"
+    used = "".join(Path(__file__).with_name(name).read_text() for name in users)
     assert len(declared) > 25
     assert declared <= set(re.findall(r"npk_\w+", used))
 

@@ -10,8 +10,9 @@
 #include "q4nx/image_config.h"
 #include "target/flm_bases.h"
 #include "target/onebit_images.h"
+#include "tower/tower.h"
 
-static const char *const tower_keys[] = {"vision_model_weight", "audio_model_weight"};
+static const char *const tower_keys[] = {NPK_TOWER_KEY, "audio_model_weight"};
 
 static bool is_one_of(const char *key, const char *const *list, size_t count)
 {

@@ -11,6 +11,7 @@
 #include "command/import/config.h"
 #include "command/import/provenance.h"
 #include "command/import/quantiser.h"
+#include "command/import/tower.h"
 #include "command/install/receipt.h"
 #include "command/stream/stream.h"
 #include "command/verify/verify.h"
@@ -32,6 +33,7 @@ typedef struct {
     npk_model *model, *like;
 
     npk_plan plan;
+    npk_tower *tower; /* or NULL */
     npk_tokenizer_files *tokenizer;
     npk_notes refusals;
     uint64_t image_bytes;
@@ -90,6 +92,21 @@ static npk_status gather_refusals(importer *im, npk_error *err)
     return npk_notes_refuse(&im->refusals, im->model->path, err);
 }
 
+static void notice_dropped(importer *im)
+{
+    npk_list *dropped = &im->plan.dropped;
+    size_t kept = 0;
+    for (size_t i = 0; i < dropped->count; i++)
+        if (!im->tower || !npk_tower_has_name(dropped->items[i]))
+            dropped->items[kept++] = dropped->items[i];
+    dropped->count = kept;
+    if (kept)
+        npk_notice(im->job,
+                   "%zu tensors of multi-token prediction or of a vision or audio tower are "
+                   "dropped, from %s on; %" PRIu32 " layers remain",
+                   kept, (const char *)dropped->items[0], im->model->dims.layers);
+}
+
 static npk_status prepare(importer *im, const char *source, npk_error *err)
 {
     npk_job *job = im->job;
@@ -110,16 +127,12 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
     if (target->counts_tokens)
         npk_tokenizer_files_drop_fillers(im->tokenizer);
 
-    if (im->plan.dropped.count)
-        npk_notice(job,
-                   "%zu tensors of multi-token prediction or of a vision or audio tower are "
-                   "dropped, from %s on; %" PRIu32 " layers remain",
-                   im->plan.dropped.count, (const char *)im->plan.dropped.items[0],
-                   im->model->dims.layers);
     if (npk_notes_count(&im->plan.gaps))
         npk_notice(job, "the model is incomplete and will not run; the manifest lists %zu gaps",
                    npk_notes_count(&im->plan.gaps));
     NPK_TRY(npk_import_config(job, &im->plan, im->like, &im->config, err));
+    NPK_TRY(npk_import_tower(job, &im->plan, im->like, im->config, &im->tower, err));
+    notice_dropped(im);
     npk_tokenizer_files_configure(im->tokenizer, im->config);
     return npk_quantiser_prepare(&im->quantiser, &im->plan, err);
 }
@@ -226,13 +239,21 @@ static npk_status write_small_files(importer *im, npk_error *err)
         NPK_TRY(npk_path_join(&path, work, NPK_HAD1_FILE, err));
         NPK_TRY(npk_had1_save(im->model->fold, path.text, err));
     }
-    return im->like ? npk_like_link(im->like, &im->output, err) : NPK_OK;
+    return NPK_OK;
+}
+
+static npk_status write_tower(importer *im, npk_error *err)
+{
+    double error;
+    NPK_TRY(npk_tower_write_in(im->job, im->tower, im->output.work.text, &error, err));
+    npk_json_put(npk_json_get(im->report, "tower"), "rounding_error", npk_json_real(error, 4));
+    return npk_files_check_unchanged(&im->tower->arena, err);
 }
 
 static npk_status write_directory(importer *im, npk_error *err)
 {
     npk_output *output = &im->output;
-    uint64_t bytes = im->plan.file_bytes + im->image_bytes +
+    uint64_t bytes = im->plan.file_bytes + im->image_bytes + (im->tower ? im->tower->bytes : 0) +
                      npk_tokenizer_files_bytes(im->tokenizer) +
                      MANIFEST_BYTES_PER_TENSOR * im->plan.count + SMALL_FILE_BYTES;
     NPK_TRY(npk_model_check_tail(im->model, err));
@@ -243,6 +264,10 @@ static npk_status write_directory(importer *im, npk_error *err)
     NPK_TRY(check_replaceable(im, err));
     NPK_TRY(npk_verify_before_use(im->job, im->model, err));
     NPK_TRY(write_small_files(im, err));
+    if (im->tower)
+        NPK_TRY(write_tower(im, err));
+    if (im->like)
+        NPK_TRY(npk_like_link(im->like, output, err));
     NPK_TRY(write_container(im, err));
     NPK_TRY(write_manifest(im, err));
     if (im->job->options.layout) {
@@ -276,6 +301,9 @@ static void describe(const importer *im)
     npk_json_put(report, "adapters",
                  npk_json_strings(
                      &(npk_list){(void **)im->job->options.adapters, model->adapters.count, 0}));
+    npk_json_put_null(report, "tower");
+    if (im->tower)
+        npk_json_put(report, "tower", npk_tower_json(im->tower));
     npk_json_put_null(report, "stream");
     npk_json_put_null(report, "install");
 }
@@ -315,6 +343,7 @@ npk_status npk_import_model(npk_job *job, const char *source, const char *dir, n
     npk_json_free(im.config);
     npk_notes_free(&im.refusals);
     npk_quantiser_free(&im.quantiser);
+    npk_tower_free(im.tower);
     npk_plan_free(&im.plan);
     npk_model_free(im.like);
     npk_model_free(im.model);

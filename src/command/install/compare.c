@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/files.h"
 #include "target/flm_bases.h"
+#include "tower/tower.h"
 
 /* What may differ, once the two models' sizes are known to suit the same kernels. */
 typedef struct {
@@ -141,4 +143,48 @@ npk_status npk_install_compare(npk_flm_list *list, const npk_flm_model *model,
                       "%s\nThe kernels of %s cannot run it. If it is only smaller, or only chunk "
                       "widths or the encoding differ, import it again with --like %s",
                       err->message, base->entry->tag, base->model.path);
+}
+
+static npk_status open_tower(npk_arena *arena, const npk_flm_model *model, const char *name,
+                             npk_safetensors **tower, npk_error *err)
+{
+    npk_path path;
+    *tower = NULL;
+    if (!npk_flm_is_plain_name(name) || !npk_dir_has(model->path, name))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&path, model->path, name, err));
+    return npk_safetensors_open(arena, path.text, tower, err);
+}
+
+npk_status npk_install_compare_towers(npk_job *job, npk_arena *arena, const npk_flm_model *model,
+                                      const npk_install_base *base, npk_error *err)
+{
+    const char *name = npk_json_get_string(base->model.config, NPK_TOWER_KEY, NULL);
+    if (!name && npk_json_get(model->config, NPK_TOWER_KEY))
+        npk_notice(job, "the vision tower is not installed, since it needs a base model that has "
+                        "one; pull such a model, and name it with --base");
+    if (!name)
+        return NPK_OK;
+    npk_safetensors *ours, *theirs;
+    NPK_TRY(open_tower(arena, model, name, &ours, err));
+    if (!ours) {
+        npk_notice(job,
+                   "the vision tower is that of %s; if the fine-tune changed its own, import it "
+                   "with --tower",
+                   base->entry->tag);
+        return NPK_OK;
+    }
+    NPK_TRY(open_tower(arena, &base->model, name, &theirs, err));
+    npk_notes differences = {0};
+    for (size_t i = 0; theirs && i < theirs->entries.count; i++) {
+        const npk_safetensors_entry *wanted = theirs->entries.items[i];
+        const npk_safetensors_entry *found = npk_safetensors_find(ours, wanted->name);
+        if (found)
+            note_shapes(&differences, found, wanted);
+        else if (!npk_starts_with(wanted->name, "model.audio."))
+            npk_notes_add(&differences, wanted->name, "is in the base's vision tower alone");
+    }
+    npk_status status = npk_notes_refuse(&differences, name, err);
+    npk_notes_free(&differences);
+    return status;
 }

@@ -1,6 +1,7 @@
 #include "command/install/entry.h"
 
 #include "target/flm_prompt.h"
+#include "tower/tower.h"
 
 /* What `oflm add` gives an entry that has no stock one to follow. */
 #define OPEN_VERSION "0.9.45"
@@ -44,8 +45,7 @@ static void complete_for_oflm(npk_json *entry, const npk_model *model, const npk
                      npk_json_get_int(entry, "max_prefill_len", OPEN_PREFILL));
     npk_json_put_int(entry, "default_context_length",
                      npk_json_get_int(entry, "default_context_length", OPEN_CONTEXT));
-    npk_json_put_bool(entry, "vlm",
-                      npk_json_get(base->model.config, "vision_model_weight") != NULL);
+    npk_json_put_bool(entry, "vlm", npk_json_get(base->model.config, NPK_TOWER_KEY) != NULL);
     npk_json_put_string(npk_json_get(entry, "details"), "format", "NPU2");
     npk_json_put_string(npk_json_get(entry, "details"), "quantization_level", "Q4_1");
 }

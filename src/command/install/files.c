@@ -8,6 +8,7 @@
 #include "command/install/receipt.h"
 #include "q4nx/container.h"
 #include "text/files.h"
+#include "tower/tower.h"
 
 typedef struct {
     npk_job *job;
@@ -96,6 +97,8 @@ static npk_status write_config(const writer *w, npk_error *err)
     for (npk_json_member m = {0}; npk_json_next(w->model->config, &m);)
         if (!belongs_to_the_kernels(m.key) || !npk_json_get(config, m.key))
             npk_json_put_shared(config, m.key, m.value);
+    if (!npk_json_get(w->base->model.config, NPK_TOWER_KEY))
+        npk_json_remove(config, NPK_TOWER_KEY);
     npk_json_put_string(config, "flm_version", npk_install_version(w->base));
     npk_json_push(w->files, npk_json_string(NPK_CONFIG_FILE));
     return save(w, NPK_CONFIG_FILE, config, err);

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/files.h"
+#include "command/install/compare.h"
 #include "command/install/entry.h"
 #include "command/install/files.h"
 #include "command/install/receipt.h"
@@ -208,6 +209,7 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
     NPK_TRY(check_tag_is_harmless(in, err));
     if (!is_open)
         notice_rope(in->job, model.opened);
+    NPK_TRY(npk_install_compare_towers(in->job, &in->list.arena, &model, &base, err));
     notice_outdated(in);
     NPK_TRY(report_use(in, &model, &base, report, err));
     return put_in_place(in, &model, &base, report, err);

@@ -51,35 +51,9 @@ static npk_status write_file(command *c, npk_error *err)
     return npk_tower_write(c->job, c->tower, c->output.file, &c->error, err);
 }
 
-static npk_json *describe_published(const npk_published_tower *published)
-{
-    npk_json *json = npk_json_object();
-    npk_json_put_string(json, "tag", published->tag);
-    npk_json_put_int(json, "tile", published->tile);
-    npk_json_put_int(json, "bytes", published->bytes);
-    return json;
-}
-
 static npk_json *describe(const command *c)
 {
-    const npk_tower *tower = c->tower;
-    npk_json *report = npk_json_object();
-    npk_json_put_string(report, "source", tower->path);
-    npk_json_put_string(report, "source_format", tower->format);
-    npk_json_put_string(report, "family", tower->family->name);
-    npk_json_put_int(report, "hidden", tower->dims.hidden);
-    npk_json_put_int(report, "ffn", tower->dims.ffn);
-    npk_json_put_int(report, "layers", tower->dims.layers);
-    npk_json_put_int(report, "output_width", tower->dims.output);
-    npk_json_put_int(report, "tile", tower->tile);
-    npk_json_put_int(report, "tensors", tower->tensors.count);
-    npk_json_put_int(report, "bytes", tower->bytes);
-    npk_json_put_string(report, "file_name", tower->family->file_name);
-    if (tower->published)
-        npk_json_put(report, "published", describe_published(tower->published));
-    else
-        npk_json_put_null(report, "published");
-    npk_json_put_bool(report, "as_published", tower->as_published);
+    npk_json *report = npk_tower_json(c->tower);
     if (c->asked->verify) {
         npk_json_put_string(report, "path", c->asked->verify);
         npk_json_put_bool(report, "ok", !npk_notes_count(&c->problems));
@@ -101,10 +75,7 @@ static npk_status run(command *c, npk_error *err)
     c->job->need = c->job->options.dry_run ? NPK_NEEDS_ALL_BUT_WEIGHTS : NPK_NEEDS_ALL;
     NPK_TRY(npk_tower_open(c->job, asked->source, asked->tile, &c->tower, err));
     if (!c->tower)
-        return npk_refuse(err,
-                          "%s has no vision tower to convert. Give the model's Hugging Face "
-                          "folder, or the mmproj file that comes with its GGUF",
-                          asked->source);
+        return npk_tower_refuse_lacking(asked->source, err);
     NPK_TRY(asked->verify ? npk_tower_check(c->job, c->tower, asked->verify, &c->problems, err)
                           : npk_tower_require_tile(c->tower, err));
     notice_doubts(c);

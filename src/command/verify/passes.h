@@ -46,4 +46,8 @@ npk_status npk_compare_configs(npk_verifier *v, npk_error *err);
 /* text.c: the tokenizer files and templates against each other, the config, and any source. */
 npk_status npk_verify_text(npk_verifier *v, npk_error *err);
 
+/* tower.c: the vision tower that the config names, against --tower or else the source's. Sets
+ * "tower" in `report` if it was compared. */
+npk_status npk_verify_tower(npk_verifier *v, const char *dir, npk_json *report, npk_error *err);
+
 #endif

@@ -175,6 +175,7 @@ static npk_status do_checks(npk_verifier *v, const char *path, const char *again
     }
     if (!has_config)
         return NPK_OK;
+    NPK_TRY(npk_verify_tower(v, input.dir.text, report, err));
     return npk_images_verify(v->job, input.dir.text, v->model, &v->problems, report, err);
 }
 
@@ -218,6 +219,7 @@ npk_status npk_verify_path(npk_job *job, const char *path, const char *against, 
     npk_json_put_optional(report, "against", against);
     npk_json_put(report, "errors", npk_json_array());
     npk_json_put(report, "images", npk_json_array());
+    npk_json_put_null(report, "tower");
 
     npk_status status = do_checks(&v, path, against, report, err);
     if (status == NPK_OK)
