@@ -72,12 +72,11 @@ typedef struct {
 
     const char *weight_layout; /* npk_import: "b8", for the 1bit engine's kernels of that name */
 
-    const char *imatrix; /* npk_import: one of llama.cpp's importance files */
-    const char
-        *calibration_text; /* a file of text or JSON Lines; NULL has the model write its own */
-    uint64_t memory;       /* bytes that calibrating may take; 0 for 6 GB */
-    uint32_t calibration_tokens; /* the most to use; 0 for 32,768 */
-    bool calibrate;              /* npk_import: choose codes by the full recipe */
+    const char *imatrix;          /* npk_import: one of llama.cpp's importance files */
+    const char *calibration_text; /* a file of text or JSON Lines; NULL has the model write it */
+    uint64_t memory;              /* bytes that calibrating may take; 0 for 6 GB */
+    uint32_t calibration_tokens;  /* the most to use; 0 for 32,768 */
+    bool calibrate;               /* npk_import: choose codes by the full recipe */
 
     /* LoRA adapters, merged in this order into the source, or the model that is run. */
     const char *const *adapters;

@@ -58,11 +58,10 @@ NPK_API npk_status npk_export(const npk_export_request *request, const npk_optio
 /* Zero it, and set `size`. */
 typedef struct {
     size_t size;
-    const char *dir;  /* the model directory */
-    const char *tag;  /* NAME:SIZE, or NAME to take the base's size */
-    const char *base; /* the tag of the model that it was tuned from; NULL to look for it */
-    const char
-        *flm_dir; /* the folder with the runtime's own model_list.json; NULL to look for it */
+    const char *dir;     /* the model directory */
+    const char *tag;     /* NAME:SIZE, or NAME to take the base's size */
+    const char *base;    /* the tag of the model that it was tuned from; NULL to look for it */
+    const char *flm_dir; /* the folder of the runtime's own model_list.json; NULL to look for it */
     const char *runtime; /* "flm" or "oflm"; NULL for the one that `dir` was made for */
 } npk_install_request;
 

@@ -196,7 +196,12 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
                                      : npk_json_get(model->config, NPK_FOLDED_SIGNS) != NULL;
     if (!signs_are_folded)
         NPK_TRY(read_fold(model, container, err));
+    size_t refusals = npk_notes_count(&model->refusals);
     NPK_TRY(npk_container_match(model, container, job, err));
+    if (npk_notes_count(&model->refusals) > refusals && model->stated.ffn != model->dims.ffn)
+        npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
+                      "intermediate_size is %" PRIu32 ", which is taken for padding of %" PRIu32,
+                      model->stated.ffn, model->dims.ffn);
     if (signs_are_folded)
         return npk_oflm_read_signs(model, manifest, err);
     check_fold_widths(model);

@@ -8,7 +8,7 @@ from chunk_reader import decode_chunks, entry_bytes
 from family_models import Geometry, Layout
 from fastflowlm import lay_out
 from hf_folder import HIDDEN, checkpoint, read_safetensors
-from program import refusal, report, run
+from program import ROOT, refusal, report, run
 from talking_models import logits_of
 
 QWEN3_SMALL = {"hidden": 1024, "heads": 16, "kv_heads": 8, "head_dim": 128}
@@ -116,3 +116,9 @@ def test_every_base_is_listed_with_its_window_and_rope():
     assert bases["qwen3:0.6b"]["vocab_window"] == [151553, 152576]
     assert bases["llama3.2:1b"]["rope"] == "500000, llama3 x32"
     assert "126977-129024" in run("list", "--bases").stdout
+    page = (ROOT / "docs/bases.md").read_text().splitlines()
+    rows = {line.split("`")[1]: line for line in page if line.startswith("| `")}
+    assert rows.keys() == bases.keys()
+    for tag, base in bases.items():
+        facts = [*base["vocab_window"], base["rope"] or "not known"]
+        assert all(f" {fact} " in rows[tag] for fact in facts), tag

@@ -149,9 +149,6 @@ static npk_status open_tower(npk_arena *arena, const npk_flm_model *model, const
                              npk_safetensors **tower, npk_error *err)
 {
     npk_path path;
-    *tower = NULL;
-    if (!npk_flm_is_plain_name(name) || !npk_dir_has(model->path, name))
-        return NPK_OK;
     NPK_TRY(npk_path_join(&path, model->path, name, err));
     return npk_safetensors_open(arena, path.text, tower, err);
 }
@@ -163,20 +160,22 @@ npk_status npk_install_compare_towers(npk_job *job, npk_arena *arena, const npk_
     if (!name && npk_json_get(model->config, NPK_TOWER_KEY))
         npk_notice(job, "the vision tower is not installed, since it needs a base model that has "
                         "one; pull such a model, and name it with --base");
-    if (!name)
+    if (!npk_flm_is_plain_name(name) || !npk_dir_has(base->model.path, name))
         return NPK_OK;
-    npk_safetensors *ours, *theirs;
-    NPK_TRY(open_tower(arena, model, name, &ours, err));
-    if (!ours) {
+    if (!npk_dir_has(model->path, name)) {
         npk_notice(job,
                    "the vision tower is that of %s; if the fine-tune changed its own, import it "
                    "with --tower",
                    base->entry->tag);
         return NPK_OK;
     }
-    NPK_TRY(open_tower(arena, &base->model, name, &theirs, err));
+    npk_safetensors *ours, *theirs;
+    npk_status status = open_tower(arena, &base->model, name, &theirs, err);
+    if (status != NPK_OK) /* a damaged file of the base's says nothing of ours */
+        return status == NPK_ERR_INPUT ? NPK_OK : status;
+    NPK_TRY(open_tower(arena, model, name, &ours, err));
     npk_notes differences = {0};
-    for (size_t i = 0; theirs && i < theirs->entries.count; i++) {
+    for (size_t i = 0; i < theirs->entries.count; i++) {
         const npk_safetensors_entry *wanted = theirs->entries.items[i];
         const npk_safetensors_entry *found = npk_safetensors_find(ours, wanted->name);
         if (found)
@@ -184,7 +183,7 @@ npk_status npk_install_compare_towers(npk_job *job, npk_arena *arena, const npk_
         else if (!npk_starts_with(wanted->name, "model.audio."))
             npk_notes_add(&differences, wanted->name, "is in the base's vision tower alone");
     }
-    npk_status status = npk_notes_refuse(&differences, name, err);
+    status = npk_notes_refuse(&differences, name, err);
     npk_notes_free(&differences);
     return status;
 }

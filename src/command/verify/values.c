@@ -123,6 +123,9 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
         v->manifest ? npk_index_get(&v->manifest->by_name, slot->entry.name) : NULL;
     bool moved = any && any->choice == NPK_CHOSEN_BY_CALIBRATION;
     limit += moved ? any->error : 0;
+    /* A guide gives up quiet columns for loud ones, which costs some rows more than others. */
+    bool guided = any && any->choice > NPK_CHOSEN_BY_SEARCH;
+    double row_slack = 0.05 + (guided ? 4 * any->error * any->error : 0);
     if (record && !slot->experts)
         limit = record->error * 1.02 + 1e-6;
 
@@ -151,7 +154,7 @@ static void judge(const npk_verifier *v, const comparison *c, npk_text *wrong, u
     else if (found->biases_off)
         npk_text_printf(wrong, "its chunks hold %" PRIu64 " biases that are not the source's",
                         found->biases_off);
-    else if (!moved && found->excess > 0.05 * found->loss.norm / c->pairing.rows + NEGLIGIBLE)
+    else if (!moved && found->excess > row_slack * found->loss.norm / c->pairing.rows + NEGLIGIBLE)
         npk_text_printf(wrong, "has a row, %" PRIu32 ", that is far from the source's", *row);
     if (is_another_tensor(v, c))
         npk_text_printf(wrong,
