@@ -75,6 +75,7 @@ target_link_libraries(npu-pack PRIVATE cli_objects npupack_static)
 
 add_custom_target(product DEPENDS npu-pack npupack npupack_static)
 add_subdirectory(packaging)
+add_subdirectory(python)
 
 if(NPK_TESTS)
     enable_testing()

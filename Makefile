@@ -7,7 +7,7 @@ JOBS        ?= $(shell nproc)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE   = cmake --build $(BUILD) -j $(JOBS)
 VENV      = $(BUILD)/venv
-C_FILES   = $(shell find include src cli tests examples bench packaging -name '*.[ch]')
+C_FILES   = $(shell find include src cli tests examples bench packaging python -name '*.[ch]')
 SCRIPTS   = .ci/run $(shell find scripts tests -name '*.sh')
 export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
 
@@ -40,7 +40,7 @@ lint: deps-lint configured $(VENV)/ready ## check format, folder order and stati
 	@clang-format --dry-run --Werror $(C_FILES)
 	@shellcheck $(SCRIPTS)
 	@$(VENV)/bin/ruff format --check --quiet . && $(VENV)/bin/ruff check --quiet .
-	@for folder in tests bench; do \
+	@for folder in tests bench python; do \
 	    $(VENV)/bin/mypy $$(find $$folder -name '*.py' ! -name 'test_*') || exit; done
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) \
 	    clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
@@ -57,6 +57,13 @@ install: all ## install under $(DESTDIR)$(PREFIX)
 
 package: deps-package all ## build a .deb and a source tarball
 	@$(COMPILE) --target package tarball
+
+.PHONY: wheel
+wheel: deps-test $(VENV)-wheel/ready ## build a Python wheel that carries its libraries
+	@rm -rf $(BUILD)/wheel/*.whl $(BUILD)/*.whl
+	$(VENV)-wheel/bin/pip wheel -q --no-deps --config-settings build-dir=$(BUILD)/wheel \
+	    -w $(BUILD)/wheel .
+	. $(VENV)-wheel/bin/activate && auditwheel repair -w $(BUILD) $(BUILD)/wheel/*.whl
 
 clean: ## remove everything that was built
 	rm -rf $(BUILD)
@@ -76,7 +83,8 @@ everything: configured
 
 $(VENV)/ready: tests/requirements.txt
 $(VENV)-peers/ready: tests/requirements-peers.txt
-$(VENV)/ready $(VENV)-peers/ready:
+$(VENV)-wheel/ready: python/requirements.txt
+$(VENV)/ready $(VENV)-peers/ready $(VENV)-wheel/ready:
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-compile -r $^
 	@touch $@

@@ -45,6 +45,7 @@ struct cli {
     npk_options options; /* from the flags that are named like them */
     npk_job job; /* gathers the notices; the lab commands, which have no public call, run in it */
     npk_error *err;
+    npk_text *kept; /* if set, it takes the report, and the command leaves the terminal alone */
 };
 
 /* Flags that several commands share. */
@@ -86,6 +87,11 @@ npk_status cli_token_ids(const cli *c, uint32_t **ids, size_t *count);
 
 /* Whether `typed` is near enough to `word`, and nearer than *best, to suggest it. */
 bool cli_is_nearer(const char *typed, const char *word, size_t *best);
+
+/* start.c */
+extern const cli_command *const cli_commands[]; /* NULL ends it */
+npk_status cli_find_command(cli *c, const char *name);
+npk_status cli_start_job(cli *c, npk_progress_fn progress); /* whose `user` is c */
 
 /* help.c */
 void cli_print_overview(const cli_command *const *commands);

@@ -19,6 +19,10 @@ void cli_flush_notices(cli *c)
 
 static npk_status print(cli *c, const char *report, cli_render_fn render)
 {
+    if (c->kept) {
+        npk_text_add(c->kept, report, strlen(report));
+        return npk_text_check(c->kept, c->err);
+    }
     cli_flush_notices(c);
     if (c->json) {
         fputs(report, stdout);

@@ -62,7 +62,7 @@ static npk_status chat(cli *c)
         .top_p = cli_has(c, "top-p") ? &s.top_p : NULL,
         .min_p = cli_has(c, "min-p") ? &s.min_p : NULL,
         .emit = c->json ? NULL : cli_print_speech,
-        .ask = messages || cli_has(c, "prompt") ? NULL : ask,
+        .ask = c->kept || messages || cli_has(c, "prompt") ? NULL : ask,
         .user = &t,
     };
     npk_status status = npk_chat(&request, &c->options, &report, c->err);

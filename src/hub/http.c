@@ -108,6 +108,8 @@ static CURLcode perform(transfer *t)
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, look_up);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, t);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    if (npk_os_env("SSL_CERT_FILE")) /* a bundled libcurl knows only its own system's place */
+        curl_easy_setopt(curl, CURLOPT_CAINFO, npk_os_env("SSL_CERT_FILE"));
     if (curl_easy_setopt(curl, CURLOPT_URL, request->url) ||
         curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https") ||
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request->token) ||
