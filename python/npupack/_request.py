@@ -17,7 +17,7 @@ Progress = Callable[[str, int, int], object]
 """Gets the stage, and the bytes done and in all. An exception from it cancels the call."""
 
 
-def encode(text: Path) -> bytes:
+def encode(text: Path | bytes) -> bytes:
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise UsageError(f"{text!r} holds a NUL character")

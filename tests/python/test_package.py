@@ -85,7 +85,7 @@ def test_reports_are_the_programs_and_nothing_is_printed(source, packed, capfd):
 
 
 def test_the_lab_commands():
-    npupack.probe("w.t2s", K=256, N=1024, act="a.i8", single=(40, 7))
+    npupack.probe("w.t2s", K=256, N=1024, M=1, act="a.i8", act_pattern="ones", single=(40, 7))
     npupack.matmul("w.t2s", "sums.i64", format="t2s2", act="a.i8")
     assert np.flatnonzero(np.fromfile("sums.i64", np.int64)).tolist() == [40]
     flip_bits(Path("sums.i64"), 0)
@@ -134,7 +134,7 @@ def test_each_status_has_its_exception(source, packed):
         (2, ValueError, "needs a value", lambda: npupack.import_model(source, install=True, n=1)),
         (2, ValueError, "NUL", lambda: npupack.info("packed\0more")),
         (2, ValueError, "no command", lambda: npupack.command("inf")),
-        (2, ValueError, "", lambda: npupack.chat(packed)),
+        (2, ValueError, "a chat needs", lambda: npupack.chat(packed)),
         (3, npupack.InputError, "junk.gguf", lambda: npupack.tower("junk.gguf", "out")),
         (4, OSError, "absent", lambda: npupack.verify("absent")),
         (4, OSError, "absent", lambda: npupack.Model("absent")),
@@ -230,7 +230,7 @@ def test_packed_arrays_multiply_exactly(matrix, format):
     weights = npupack.pack(np.asfortranarray(codes), scales, format)
     floats = codes * np.repeat(scales, 128, axis=1).astype(float)
     a = np.random.default_rng(1).integers(-128, 128, (3, 1024), np.int8)[:, ::2]
-    want = a @ (1024 * floats / scales.max(axis=1, keepdims=True)).T
+    want = a @ (1024 * floats / scales.min(axis=1, keepdims=True)).T
     assert np.array_equal(weights.matmul(a, threads=2), want)
     assert np.array_equal(pickle.loads(pickle.dumps(weights)).matmul(a), want)
 
