@@ -12,7 +12,11 @@ def convert() -> None:
     npupack.install("my-tune", as_="my-tune")
 
     npupack.import_model(
-        "hf://org/tune", lora="./my-adapter", install="tuned", calibrate=True, calibration_tokens=64
+        "hf://org/tune",
+        lora="./my-adapter",
+        install="tuned",
+        calibrate=True,
+        calibration_tokens=256,
     )
 
     npupack.sample("sample.gguf")

@@ -23,7 +23,7 @@ npu-pack import my-tune-Q4_K_M.gguf -o my-tune
 npu-pack verify my-tune --against my-tune-Q4_K_M.gguf
 npu-pack install my-tune --as my-tune
 npu-pack import hf://org/tune --lora ./my-adapter --install tuned --calibrate \
-    --calibration-tokens 64
+    --calibration-tokens 256
 npu-pack sample -o sample.gguf
 npu-pack import sample.gguf -o sample
 npu-pack stream sample
@@ -60,8 +60,8 @@ def convert(folder, hub, programs, command):  # noqa: F811
     """Runs `command` beside the README's inputs, and gives the weights and sums that it wrote."""
     folder.mkdir()
     flm = lay_out(folder)
-    tiny_model().write(folder / "my-tune-Q4_K_M.gguf")
-    run("export", flm.base, "-o", folder / "base")
+    run("import", tiny_model().write(folder / "my-tune-Q4_K_M.gguf"), "-o", folder / "packed")
+    run("export", folder / "packed", "-o", folder / "base")
     hub.offer(folder / "base")
     base = Checkpoint({}, read_safetensors(folder / "base/model.safetensors"))
     save(folder / "my-adapter", *lora(base, 4), adapter=True)
