@@ -72,10 +72,10 @@ add_library(cli_objects OBJECT ${NPK_CLI_SOURCES}) # shared with packaging/manua
 target_include_directories(cli_objects PUBLIC cli)
 add_executable(npu-pack cli/main.c)
 target_link_libraries(npu-pack PRIVATE cli_objects npupack_static)
+add_subdirectory(python)
 
 add_custom_target(product DEPENDS npu-pack npupack npupack_static)
 add_subdirectory(packaging)
-add_subdirectory(python)
 
 if(NPK_TESTS)
     enable_testing()

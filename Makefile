@@ -55,15 +55,15 @@ bench: everything $(VENV)/ready ## run every benchmark; GGML=libggml.so[:another
 install: all ## install under $(DESTDIR)$(PREFIX)
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
-package: deps-package all ## build a .deb and a source tarball
-	@$(COMPILE) --target package tarball
-
 .PHONY: wheel
 wheel: deps-test $(VENV)-wheel/ready ## build a Python wheel that carries its libraries
-	@rm -rf $(BUILD)/wheel/*.whl $(BUILD)/*.whl
+	@rm -rf $(BUILD)/wheel/*.whl $(BUILD)/npu_pack-*.whl
 	$(VENV)-wheel/bin/pip wheel -q --no-deps --config-settings build-dir=$(BUILD)/wheel \
 	    -w $(BUILD)/wheel .
 	. $(VENV)-wheel/bin/activate && auditwheel repair -w $(BUILD) $(BUILD)/wheel/*.whl
+
+package: deps-package all ## build a .deb and a source tarball
+	@$(COMPILE) --target package tarball
 
 clean: ## remove everything that was built
 	rm -rf $(BUILD)

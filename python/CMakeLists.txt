@@ -1,6 +1,6 @@
 # The module's own library holds the C library and the program's commands.
 add_library(npupack_python MODULE commands.c tiles.c $<TARGET_OBJECTS:npupack_objects>)
-target_link_libraries(npupack_python PRIVATE cli_objects PkgConfig::NPK_DEPS Threads::Threads m)
+target_link_libraries(npupack_python PRIVATE cli_objects npupack_static)
 set_target_properties(npupack_python PROPERTIES PREFIX lib LIBRARY_OUTPUT_DIRECTORY npupack)
 
 if(SKBUILD)
