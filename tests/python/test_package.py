@@ -46,7 +46,7 @@ def packed(source):
 
 def run_python(script, **env):
     env = os.environ | {"PYTHONPATH": str(PACKAGE_FOLDER)} | env
-    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    subprocess.run([sys.executable, "-c", script], env=env, check=True, timeout=60)
 
 
 def test_the_manuals_examples_run():
@@ -170,8 +170,6 @@ def test_an_exception_in_progress_cancels_and_keeps_the_old_output(source, packe
 
 
 def test_ctrl_c_cancels_and_leaves_nothing():
-    """The thread that interrupts can run only because the call has released the GIL."""
-
     def interrupt():
         while not os.listdir() and not ended.wait(0.001):
             pass
@@ -185,6 +183,16 @@ def test_ctrl_c_cancels_and_leaves_nothing():
         finally:
             ended.set()
     assert os.listdir() == []
+
+
+def test_a_call_releases_the_gil(source):
+    """The call waits on a pipe that only another thread fills."""
+    os.mkfifo("pipe")
+    run_python(
+        "import npupack, pathlib, threading\n"
+        "threading.Thread(target=pathlib.Path('pipe').write_text, args=['the other']).start()\n"
+        "assert npupack.eval('source', against='source', text='pipe')['tokens']"
+    )
 
 
 def test_a_decimal_comma_changes_no_flag(source, tmp_path):
