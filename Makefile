@@ -45,7 +45,8 @@ lint: deps-lint configured $(VENV)/ready ## check format, folder order and stati
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) \
 	    clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
 
-format: deps-lint $(VENV)/ready ## format the C and the Python in place
+format: deps-lint all $(VENV)/ready ## format the C and the Python in place, and print docs/flags.md
+	@cp $(BUILD)/packaging/manual/flags.md docs
 	@clang-format -i $(C_FILES) && $(VENV)/bin/ruff format --quiet .
 
 bench: everything $(VENV)/ready ## run every benchmark; GGML=libggml.so[:another] adds peers

@@ -1,15 +1,13 @@
-/* Prints the man pages and the shell completions from the program's own command tables.
+/* Prints the man pages, the manual's page of flags and the shell completions from the program's own
+ * command tables.
  *
- *     manual DIR    writes the pages into DIR/man1, DIR/npu-pack.bash and DIR/_npu-pack */
+ *     manual DIR    writes DIR/man1/, DIR/flags.md, DIR/npu-pack.bash and DIR/_npu-pack */
 #include <stdio.h>
 
 #include "base/checked.h"
 #include "base/files.h"
 #include "commands.h"
 #include "target/target.h"
-
-#define ADDRESS(name) &cli_##name##_command,
-static const cli_command *const commands[] = {CLI_COMMANDS(ADDRESS) NULL};
 
 /* A command's own flags, then the common ones; NULL after the last. */
 static const cli_flag *flag_at(const cli_command *command, size_t index)
@@ -46,7 +44,7 @@ static void print_overview(npk_text *out)
 {
     begin_page(out, "npu-pack", "turn language models into the files that AMD's XDNA NPUs run");
     npk_text_printf(out, ".SH SYNOPSIS\n.B npu\\-pack\nCOMMAND [ARGUMENTS]\n.SH COMMANDS\n");
-    for (const cli_command *const *command = commands; *command; command++) {
+    for (const cli_command *const *command = cli_commands; *command; command++) {
         npk_text_printf(out, ".TP\n.BR npu\\-pack\\-%s (1)\n", (*command)->name);
         add_roff(out, (*command)->summary);
     }
@@ -96,6 +94,36 @@ static void print_page(npk_text *out, const cli_command *command, const char *na
     npk_text_printf(out, ".fi\n.SH SEE ALSO\n.BR npu\\-pack (1)\n");
 }
 
+static void add_flag_rows(npk_text *out, const cli_flag *flags)
+{
+    npk_text_printf(out, "%s", flags->name ? "\n| Flag | Effect |\n|---|---|\n" : "");
+    for (const cli_flag *flag = flags; flag->name; flag++) {
+        npk_text_printf(out, "| ");
+        if (flag->letter)
+            npk_text_printf(out, "`-%c`, ", flag->letter);
+        npk_text_printf(out, "`--%s%s", flag->name, flag->value ? " " : "");
+        if (flag->value)
+            add_escaped(out, flag->value, (size_t)cli_value_length(flag), "|");
+        npk_text_printf(out, "` | ");
+        add_escaped(out, flag->help, SIZE_MAX, "|*<");
+        npk_text_printf(out, " |\n");
+    }
+}
+
+static void print_markdown(npk_text *out)
+{
+    npk_text_printf(out, "<!-- Printed from the command tables by `make format`. -->\n# Flags\n\n"
+                         "[Commands](commands.md) says what each does, and has its JSON keys. "
+                         "All take these:\n");
+    add_flag_rows(out, cli_common_flags);
+    for (const cli_command *const *command = cli_commands; *command; command++) {
+        const cli_command *c = *command;
+        npk_text_printf(out, "\n## %s\n\n    npu-pack %s %s\n\n%s.\n", c->name, c->name, c->usage,
+                        c->summary);
+        add_flag_rows(out, c->flags);
+    }
+}
+
 static bool takes_path(const cli_flag *flag)
 {
     static const char *const names[] = {"FILE", "DIR", "SOURCE", "IMAGES", "OUT", "A"};
@@ -124,10 +152,10 @@ static void print_bash(npk_text *out)
     npk_text_printf(out, "_npu_pack() {\n    local word=${COMP_WORDS[COMP_CWORD]} words=\n"
                          "    local before=${COMP_WORDS[COMP_CWORD - 1]}\n"
                          "    case $COMP_CWORD:${COMP_WORDS[1]}:$before in\n    1:*) words='");
-    for (const cli_command *const *command = commands; *command; command++)
+    for (const cli_command *const *command = cli_commands; *command; command++)
         npk_text_printf(out, "%s ", (*command)->name);
     npk_text_printf(out, "--help --version' ;;\n");
-    for (const cli_command *const *command = commands; *command; command++) {
+    for (const cli_command *const *command = cli_commands; *command; command++) {
         const cli_flag *flag;
         for (size_t i = 0; (flag = flag_at(*command, i)); i++) {
             if (!flag->value || takes_path(flag))
@@ -170,11 +198,11 @@ static void add_zsh_flag(npk_text *out, const cli_flag *flag)
 static void print_zsh(npk_text *out)
 {
     npk_text_printf(out, "#compdef npu-pack\nif (( CURRENT == 2 )); then\n    local -a names=(\n");
-    for (const cli_command *const *command = commands; *command; command++)
+    for (const cli_command *const *command = cli_commands; *command; command++)
         npk_text_printf(out, "        \"%s:%s\"\n", (*command)->name, (*command)->summary);
     npk_text_printf(out, "    )\n    _describe command names\n    return\nfi\n"
                          "shift words\n(( CURRENT-- ))\ncase $words[1] in\n");
-    for (const cli_command *const *command = commands; *command; command++) {
+    for (const cli_command *const *command = cli_commands; *command; command++) {
         const cli_flag *flag;
         npk_text_printf(out, "%s)\n    _arguments '*:path:_files'", (*command)->name);
         for (size_t i = 0; (flag = flag_at(*command, i)); i++)
@@ -200,7 +228,7 @@ static npk_status save(npk_text *out, const char *dir, const char *name, npk_err
 static npk_status write_all(const char *dir, npk_error *err)
 {
     npk_text out = {0};
-    for (const cli_command *const *command = commands; *command; command++) {
+    for (const cli_command *const *command = cli_commands; *command; command++) {
         char name[64], file[80];
         snprintf(name, sizeof name, "npu-pack-%s", (*command)->name);
         snprintf(file, sizeof file, "man1/%s.1", name);
@@ -209,6 +237,8 @@ static npk_status write_all(const char *dir, npk_error *err)
     }
     print_overview(&out);
     NPK_TRY(save(&out, dir, "man1/npu-pack.1", err));
+    print_markdown(&out);
+    NPK_TRY(save(&out, dir, "flags.md", err));
     print_bash(&out);
     NPK_TRY(save(&out, dir, "npu-pack.bash", err));
     print_zsh(&out);

@@ -10,7 +10,7 @@ import shlex
 import subprocess
 
 import pytest
-from program import PROGRAM, refusal, run
+from program import PROGRAM, ROOT, refusal, run
 
 CONTRACT = "info import stream verify export install run eval twin convert matmul sample bench"
 MANUAL = PROGRAM.parent / "packaging" / "manual"
@@ -145,6 +145,11 @@ def test_every_flag_is_in_its_man_page():
         page = gzip.decompress((MANUAL / "man1" / f"npu-pack-{command}.1.gz").read_bytes()).decode()
         for flag in flags_of(command):
             assert f"{flag}\\fR" in page.replace("\\-", "-"), (command, flag)
+
+
+@needs_manual
+def test_the_page_of_flags_is_current():
+    assert (ROOT / "docs/flags.md").read_text() == (MANUAL / "flags.md").read_text(), "make format"
 
 
 @needs_manual

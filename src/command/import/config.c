@@ -40,7 +40,7 @@ static bool belongs_to_kernels(const char *key)
            (npk_starts_with(key, "q4nx_") && strstr(key, "sealed"));
 }
 
-/* The runtime's closed code may read any key, so all that we lack are taken, except those that
+/* The runtime may read any key, so all that we lack are taken, except those that
  * would change what the model computes or where it came from. */
 static void take_from_like(npk_json *config, const npk_json *like)
 {

@@ -78,7 +78,7 @@ static npk_status save(const writer *w, const char *name, npk_json *tree, npk_er
     return status;
 }
 
-/* A closed engine sees the whole config, so every key of the base's is kept, but for its
+/* FastFlowLM's engine sees the whole config, so every key of the base's is kept, but for its
  * arithmetic. Open kernels are built from the config, so there it gives only those of its towers
  * and kernels. */
 static bool is_taken_from_base(const writer *w, const char *key)

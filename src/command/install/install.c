@@ -199,7 +199,7 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
                 : npk_install_find_base(&in->list, &model, request->base, &base, err);
     if (found == NPK_ERR_INPUT && !is_open && in->runtime == &npk_oflm)
         npk_error_prefix(err,
-                         "%s was made for the closed kernels, and --target oflm would need no base",
+                         "%s was made for FastFlowLM's kernels, and --target oflm would need no base",
                          model.path);
     NPK_TRY(found);
     if (!in->tag.size[0])
