@@ -133,10 +133,12 @@ INLINE void put_block(uint8_t *to, __m256i first, __m256i second, bool uncached)
     }
 }
 
-/* As an integer, since the address may lie outside any object. */
-INLINE void prefetch(const uint8_t *base, size_t offset)
+/* Brings a line of the next band into the second-level cache, and one of the next tile into the
+ * first. As integers, since the addresses may lie outside any object. */
+INLINE void prefetch(const uint8_t *t2, size_t band_bytes, size_t at)
 {
-    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 3);
+    __builtin_prefetch((const void *)((uintptr_t)t2 + band_bytes + at), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)t2 + NPK_T2_TILE_BYTES + at), 0, 3);
 }
 
 INLINE bool to_v2(const uint8_t *t2, uint8_t *t2s, bool uncached, size_t ahead)
@@ -160,8 +162,8 @@ INLINE bool to_v2(const uint8_t *t2, uint8_t *t2s, bool uncached, size_t ahead)
             put_block(t2s + at + 4 * BLOCK_BYTES, _mm256_permute2x128_si256(v[0], v[2], 0x31),
                       _mm256_permute2x128_si256(v[1], v[3], 0x31), uncached);
             if (uncached) {
-                prefetch(t2, ahead + at);
-                prefetch(t2, ahead + at + 4 * BLOCK_BYTES);
+                prefetch(t2, ahead, at);
+                prefetch(t2, ahead, at + 4 * BLOCK_BYTES);
             }
         }
     }
@@ -175,8 +177,8 @@ static void t2_to_v2(const uint8_t *t2, uint8_t *t2s)
 
 static bool stream_v2(const uint8_t *t2, uint8_t *t2s, size_t ahead)
 {
-    prefetch(t2, ahead + NPK_T2_CODE_BYTES);
-    prefetch(t2, ahead + NPK_T2_CODE_BYTES + 64);
+    prefetch(t2, ahead, NPK_T2_CODE_BYTES);
+    prefetch(t2, ahead, NPK_T2_CODE_BYTES + 64);
     return to_v2(t2, t2s, true, ahead);
 }
 
