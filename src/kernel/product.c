@@ -6,10 +6,11 @@ enum { TILE_ROWS = 3 };
 #include "kernel/product_body.h"
 
 /* A work item is a square of c. Its rows of a, DEPTH at a time, stay in the second-level cache. */
-enum { SIDE = 192, DEPTH = 256 };
+enum { SIDE = 192, DEPTH = 256, ROWS_AHEAD = 4 };
 
 typedef struct {
-    float a[SIDE][DEPTH + 16], panel[DEPTH][NPK_PANEL], sums[SIDE / NPK_PANEL][SIDE][NPK_PANEL];
+    float a[SIDE][DEPTH + 16], panels[SIDE / NPK_PANEL][DEPTH][NPK_PANEL],
+        sums[SIDE / NPK_PANEL][SIDE][NPK_PANEL];
 } scratch;
 
 typedef struct {
@@ -36,13 +37,22 @@ static npk_rows corner(npk_rows all, size_t row, size_t col)
     return (npk_rows){npk_row(all, row) + col, all.stride};
 }
 
-static void copy(npk_rows to, npk_rows from, size_t rows, size_t cols)
+/* Copies a block of up to SIDE columns to `panels`, which lie `apart` floats apart, or `back`. It
+ * goes row by row, since the block is seldom in a cache and its rows lie far apart. */
+static void cut_into_panels(float *panels, size_t apart, npk_rows block, size_t rows, size_t cols,
+                            bool back)
 {
     for (size_t r = 0; r < rows; r++) {
-        if (cols == NPK_PANEL) /* a known size needs no call */
-            memcpy(npk_row(to, r), npk_row(from, r), NPK_PANEL * sizeof(float));
-        else
-            memcpy(npk_row(to, r), npk_row(from, r), cols * sizeof(float));
+        for (size_t col = 0; col < cols; col += NPK_PANEL) {
+            float *kept = panels + col / NPK_PANEL * apart + r * NPK_PANEL,
+                  *given = npk_row(block, r) + col;
+            for (size_t i = 0; !back && r + ROWS_AHEAD < rows && i < NPK_PANEL; i += NPK_PANEL / 2)
+                __builtin_prefetch(given + ROWS_AHEAD * block.stride + i);
+            if (cols - col >= NPK_PANEL) /* a known size needs no call */
+                memcpy(back ? given : kept, back ? kept : given, NPK_PANEL * sizeof(float));
+            else
+                memcpy(back ? given : kept, back ? kept : given, (cols - col) * sizeof(float));
+        }
     }
 }
 
@@ -52,20 +62,22 @@ static void add_terms(const multiplying *work, scratch *own, size_t i, size_t j,
     const npk_product *p = work->product;
     const npk_product_ops *ops = npk_product_ops_for(work->cpu);
     size_t rows = NPK_MIN(p->m - i, SIDE), depth = NPK_MIN(p->k - at, DEPTH);
-    npk_rows a = {*own->a, NPK_COUNT(*own->a)}, panel = {*own->panel, NPK_PANEL};
+    npk_rows a = {*own->a, NPK_COUNT(*own->a)};
     if (p->a_transposed)
         ops->transpose(a, corner(p->a, at, i), depth, rows);
     else
         a = corner(p->a, i, at);
+    if (!p->b_transposed)
+        cut_into_panels(**own->panels, (size_t)DEPTH * NPK_PANEL, corner(p->b, at, j), depth,
+                        NPK_MIN(p->n - j, SIDE), false);
     for (size_t col = j; col < NPK_MIN(p->n, j + SIDE); col += NPK_PANEL) {
         size_t width = NPK_MIN(p->n - col, NPK_PANEL), diagonal = i + p->n - p->m;
         size_t skipped = p->lower && col > diagonal ? col - diagonal : 0;
         if (skipped >= rows)
             return;
+        npk_rows panel = {*own->panels[p->b_transposed ? 0 : (col - j) / NPK_PANEL], NPK_PANEL};
         if (p->b_transposed)
             ops->transpose(panel, corner(p->b, col, at), width, depth);
-        else
-            copy(panel, corner(p->b, at, col), depth, width);
         ops->add_panel((npk_rows){own->sums[(col - j) / NPK_PANEL][skipped], NPK_PANEL},
                        corner(a, skipped, 0), panel.at, rows - skipped, depth);
     }
@@ -83,14 +95,10 @@ static npk_status add_square(void *context, size_t item, int worker, npk_error *
         return NPK_OK;
     if (cols % NPK_PANEL) /* the columns past the end are summed too, and must be numbers */
         memset(own, 0, sizeof *own);
-    for (size_t col = 0; col < cols; col += NPK_PANEL)
-        copy((npk_rows){*own->sums[col / NPK_PANEL], NPK_PANEL}, corner(p->c, i, j + col), rows,
-             NPK_MIN(cols - col, NPK_PANEL));
+    cut_into_panels(**own->sums, (size_t)SIDE * NPK_PANEL, corner(p->c, i, j), rows, cols, false);
     for (size_t at = 0; at < p->k; at += DEPTH)
         add_terms(work, own, i, j, at);
-    for (size_t col = 0; col < cols; col += NPK_PANEL)
-        copy(corner(p->c, i, j + col), (npk_rows){*own->sums[col / NPK_PANEL], NPK_PANEL}, rows,
-             NPK_MIN(cols - col, NPK_PANEL));
+    cut_into_panels(**own->sums, (size_t)SIDE * NPK_PANEL, corner(p->c, i, j), rows, cols, true);
     return NPK_OK;
 }
 
