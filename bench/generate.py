@@ -1,4 +1,4 @@
-"""`npu-pack run` beside llama.cpp's llama-bench, on the same GGUF and two threads.
+"""`npu-pack run` beside llama.cpp's llama-bench, on the same GGUF and thread count.
 
 llama-bench should be built for this machine. The weights are generated. The case 27b is not run
 unless it is named: it needs 17 GB of space in NPK_BENCH_DIR or in --keep, and minutes.
@@ -19,8 +19,6 @@ from family_models import Geometry
 from import_q4nx import QWEN3_0_6B, q4_1
 from talking_models import Type
 from timing import execute, judge, npu_pack, peak_memory, ram_disk, size_of
-
-THREADS = 2
 
 
 def sample(*flags: str) -> Callable[[Path], object]:
@@ -71,26 +69,28 @@ CASES = {
 }
 
 
-def run_flags(packed: Path, prompt: int, decode: int) -> list[object]:
+def run_flags(packed: Path, prompt: int, decode: int, threads: int) -> list[object]:
     ids = ",".join(str(i * 7 % 256) for i in range(prompt))
-    return ["run", packed, "--tokens", ids, "-n", decode, "--ignore-stop", "--threads", THREADS]
+    return ["run", packed, "--tokens", ids, "-n", decode, "--ignore-stop", "--threads", threads]
 
 
-def our_rates(packed: Path, prompt: int, decode: int) -> tuple[float, float]:
+def our_rates(packed: Path, prompt: int, decode: int, threads: int) -> tuple[float, float]:
     """Both start from an empty cache, as llama-bench's do."""
-    reading = json.loads(npu_pack(*run_flags(packed, prompt, 0), "--json"))
-    writing = json.loads(npu_pack(*run_flags(packed, 1, decode + 1), "--json"))
+    reading = json.loads(npu_pack(*run_flags(packed, prompt, 0, threads), "--json"))
+    writing = json.loads(npu_pack(*run_flags(packed, 1, decode + 1, threads), "--json"))
     return reading["prompt_tokens_per_s"], writing["decode_tokens_per_s"]
 
 
-def their_rates(program: str, source: Path, prompt: int, decode: int) -> tuple[float, float]:
-    flags = ["-p", prompt, "-n", decode, "-t", THREADS, "-r", 1, "-o", "json"]
+def their_rates(
+    program: str, source: Path, prompt: int, decode: int, threads: int
+) -> tuple[float, float]:
+    flags = ["-p", prompt, "-n", decode, "-t", threads, "-r", 1, "-o", "json"]
     reading, writing = json.loads(execute(program, "-m", source, *flags))
     return reading["avg_ts"], writing["avg_ts"]
 
 
 def measure(name: str, source: Path, packed: Path, options: argparse.Namespace) -> None:
-    sizes = options.prompt, options.decode
+    sizes = options.prompt, options.decode, options.threads
     rounds = [
         (our_rates(packed, *sizes), their_rates(options.llama_bench, source, *sizes))
         for _ in range(options.rounds)
@@ -105,7 +105,7 @@ def measure(name: str, source: Path, packed: Path, options: argparse.Namespace) 
             print(f"{label:<44}{ours / theirs:8.2f}x")
 
 
-def extra_memory(packed: Path, prompt: int) -> float:
+def extra_memory(packed: Path, prompt: int, threads: int) -> float:
     """MiB beyond the cache and the mapped weights. Of the embedding, single rows are read."""
     config = json.loads((packed / "config.json").read_text())
     weights = size_of(packed / "model.q4nx") - 2 * config["vocab_size"] * config["hidden_size"]
@@ -117,7 +117,7 @@ def extra_memory(packed: Path, prompt: int) -> float:
     if recurrent:
         state = config["linear_key_head_dim"] * config["linear_value_head_dim"]
         floats += recurrent * config["linear_num_value_heads"] * state
-    return peak_memory(*run_flags(packed, prompt, 2)) - float(weights + 4 * floats) / 2**20
+    return peak_memory(*run_flags(packed, prompt, 2, threads)) - float(weights + 4 * floats) / 2**20
 
 
 def run_case(name: str, folder: Path, options: argparse.Namespace) -> None:
@@ -128,10 +128,13 @@ def run_case(name: str, folder: Path, options: argparse.Namespace) -> None:
     if options.llama_bench:
         measure(name, source, packed, options)
     else:
-        prompt, decode = our_rates(packed, options.prompt, options.decode)
+        prompt, decode = our_rates(packed, options.prompt, options.decode, options.threads)
         print(f"{name}: prompt {prompt:.3g}, decode {decode:.3g} tokens/s; no llama-bench on PATH")
     judge(
-        f"{name} memory beyond weights and cache", extra_memory(packed, options.prompt), 256, " MiB"
+        f"{name} memory beyond weights and cache",
+        extra_memory(packed, options.prompt, options.threads),
+        256,
+        " MiB",
     )
 
 
@@ -143,6 +146,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--prompt", type=int, default=128)
     parser.add_argument("--decode", type=int, default=32)
+    parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     for name in options.cases or [name for name in CASES if name != "27b"]:
         needed = int(CASES[name].gigabytes * 1e9)

@@ -248,7 +248,7 @@ static npk_status add_rivals(void *user, const npk_bench_case *work, npk_trials 
 static npk_status run(npk_job *job, int argc, char **argv, npk_text *text, npk_error *err)
 {
     static peer_list peers;
-    npk_bench_request request = {.add_rivals = add_rivals, .user = &peers};
+    npk_bench_request request = {.beside_avx2 = true, .add_rivals = add_rivals, .user = &peers};
     NPK_TRY(npk_job_init(job, NULL, err));
     request.seconds = argc > 1 ? strtod(argv[1], NULL) : 0;
     if (!(request.seconds > 0))

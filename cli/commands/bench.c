@@ -77,7 +77,7 @@ static npk_status run(cli *c)
 
 static const cli_flag flags[] = {
     {"seconds", 0, "S", "the whole time budget (default 10); every case runs at least once"},
-    {"format", 0, "F=t2|" CLI_LAYOUTS, "only t2, pb16i, t2s1 or t2s2"},
+    {"format", 0, "F=t2|q4_1|" CLI_LAYOUTS, "only t2, pb16i, t2s1, t2s2 or q4_1"},
     {"cols", 'K', "K", "weights in a row (default 5120)"},
     {"rows", 'N', "N", "rows of the matrix (default 17408)"},
     {"batch", 'M', "M", "activation rows (default 1, 16 and 128)"},
@@ -88,10 +88,11 @@ const cli_command cli_bench_command = {
     .name = "bench",
     .usage = "[--seconds S]",
     .summary = "Time the kernels beside this machine's ceilings",
-    .details = "Times the ternary matmul, from float activations to float results, and the "
-               "conversion of t2 to images, on one thread and on all. The cases take turns with a "
-               "plain read and a plain copy of memory, and the weights never stay in a cache. "
-               "NPK_CPU=scalar or avx2 times a lower instruction set.",
+    .details =
+        "Times the ternary and q4_1 matmuls, from float activations to float results, and the "
+        "conversion of t2 to images, on one thread and on all. The cases take turns with a "
+        "plain read and a plain copy of memory, and the weights never stay in a cache. "
+        "NPK_CPU=scalar or avx2 times a lower instruction set.",
     .examples = "npu-pack bench\n"
                 "npu-pack bench --format t2s2 -K 17408 -N 5120 -M 4 --json",
     .flags = flags,

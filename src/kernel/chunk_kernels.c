@@ -25,6 +25,16 @@ static void chunk_multiply(const npk_chunk_product *product)
     }
 }
 
+const npk_chunk_kernel *npk_chunk_kernel_for(npk_cpu cpu, const npk_chunk_kind *kind)
+{
+    static const npk_chunk_kernel plain = {NPK_INPUT_WIDE, NPK_CHUNK_TOKENS, chunk_multiply, NULL};
+    if (kind->codes == NPK_CODES_MXFP4 || (kind->rows < NPK_CHUNK_ROWS && cpu < NPK_CPU_AVX512))
+        return &plain;
+    return NPK_UP_TO_AVX512(
+        cpu, &plain, kind->codes == NPK_CODES_S8 ? &npk_byte_kernel_avx2 : &npk_nibble_kernel_avx2,
+        &npk_chunk_kernel_avx512);
+}
+
 static void bf16_multiply(npk_bf16_product *product)
 {
     for (size_t token = 0; token < product->tokens; token++) {
@@ -40,8 +50,7 @@ static void bf16_multiply(npk_bf16_product *product)
     }
 }
 
-const npk_chunk_kernels *npk_chunk_kernels_for(npk_cpu cpu)
+void npk_bf16_multiply(npk_cpu cpu, npk_bf16_product *product)
 {
-    static const npk_chunk_kernels plain = {chunk_multiply, bf16_multiply};
-    return NPK_UP_TO_AVX2(cpu, &plain, &npk_chunk_kernels_avx2);
+    NPK_UP_TO_AVX2(cpu, bf16_multiply, npk_bf16_multiply_avx2)(product);
 }

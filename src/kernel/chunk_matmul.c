@@ -16,7 +16,7 @@ typedef struct {
     float *y;
     uint32_t tokens;
     size_t bands, items;
-    npk_cpu kernel;          /* the level that has a kernel for this kind */
+    const npk_chunk_kernel *kernel;
     npk_chunk_input *inputs; /* [tokens][cols / 32] */
 } matmul;
 
@@ -28,7 +28,8 @@ static npk_status quantise_token(void *context, size_t token, int worker, npk_er
     size_t cols = job->weights->cols;
     const float *x = job->x + token * cols;
     npk_chunk_input *inputs = job->inputs + token * (cols / NPK_GROUP);
-    bool twice = job->kernel >= NPK_CPU_AVX2 && job->weights->kind->codes != NPK_CODES_S8;
+    npk_codes weight_codes = job->weights->kind->codes;
+    int bias = weight_codes == NPK_CODES_S8 ? 128 : weight_codes == NPK_CODES_S4 ? 8 : 0;
     bool finite = npk_floats_first_nonfinite(job->cpu, x, cols) == cols;
 
     for (size_t g = 0; g < cols / NPK_GROUP; g++) {
@@ -38,12 +39,16 @@ static npk_status quantise_token(void *context, size_t token, int worker, npk_er
         int16_t sum = 0;
         for (size_t c = 0; c < NPK_GROUP; c++)
             sum = (int16_t)(sum + (int8_t)codes[c]);
-        if (twice)
+        if (job->kernel->input == NPK_INPUT_NARROW) {
+            memcpy(input->narrow.codes, codes, NPK_GROUP);
+            input->narrow.bias_sum = bias * sum;
+        } else if (job->kernel->input == NPK_INPUT_TWICE) {
             for (size_t pair = 0; pair < NPK_GROUP / 2; pair++)
                 npk_store_u32(input->twice[pair], npk_load_u16(codes + 2 * pair) * 0x10001u);
-        else
+        } else {
             for (size_t c = 0; c < NPK_GROUP; c++)
                 input->wide[c] = (int16_t)(int8_t)codes[c];
+        }
         input->code_sum = sum;
         input->scale = finite ? scale : NAN; /* rounding would hide it */
         input->sum = input->scale * (float)sum;
@@ -51,37 +56,66 @@ static npk_status quantise_token(void *context, size_t token, int worker, npk_er
     return NPK_OK;
 }
 
+static void put_sums(const matmul *job, size_t band, size_t token, const float *sums)
+{
+    const npk_chunk_matrix *weights = job->weights;
+    size_t first = band * weights->kind->rows;
+    size_t rows = NPK_MIN(weights->rows - first, weights->kind->rows);
+    float in_order[NPK_CHUNK_ROWS];
+#pragma GCC unroll 32
+    for (size_t r = 0; r < NPK_CHUNK_ROWS; r++)
+        in_order[r] = sums[npk_chunk_sum_index(r)];
+    memcpy(job->y + token * weights->rows + first, in_order, rows * sizeof *in_order);
+}
+
+static const uint8_t *band_at(const matmul *job, size_t band)
+{
+    const npk_chunk_matrix *weights = job->weights;
+    return (const uint8_t *)weights->data + band * weights->tiles * weights->kind->width;
+}
+
 /* One band by the tokens from `token` on. */
 static void multiply_band(const matmul *job, size_t band, uint32_t token)
 {
-    const npk_chunk_matrix *weights = job->weights;
-    const npk_chunk_kind *kind = weights->kind;
-    size_t groups = weights->cols / NPK_GROUP, tile_groups = kind->cols / NPK_GROUP;
-    size_t band_bytes = (size_t)weights->tiles * kind->width;
-    const uint8_t *chunks = (const uint8_t *)weights->data + band * band_bytes;
-    const uint8_t *next_band = band + 1 < job->bands ? chunks + band_bytes : chunks;
+    const npk_chunk_kind *kind = job->weights->kind;
+    size_t groups = job->weights->cols / NPK_GROUP, tile_groups = kind->cols / NPK_GROUP;
+    const uint8_t *next_band = band_at(job, NPK_MIN(band + 1, job->bands - 1));
 
-    _Alignas(32) float sums[NPK_CHUNK_TOKENS][NPK_CHUNK_ROWS] = {0};
+    _Alignas(64) float sums[NPK_CHUNK_TOKENS][NPK_CHUNK_ROWS];
     npk_chunk_product product = {.kind = kind,
-                                 .chunk = chunks,
-                                 .tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS),
+                                 .chunk = band_at(job, band),
+                                 .tokens = NPK_MIN(job->tokens - token, job->kernel->most_tokens),
                                  .input_stride = groups,
                                  .sums = sums};
+    memset(sums, 0, product.tokens * sizeof *sums);
     for (size_t g = 0; g < groups; g += tile_groups, product.chunk += kind->width) {
         product.groups = (uint32_t)NPK_MIN(groups - g, tile_groups);
         product.inputs = job->inputs + token * groups + g;
         product.upcoming = g + tile_groups < groups ? product.chunk + kind->width : next_band;
-        npk_chunk_kernels_for(job->kernel)->chunk_multiply(&product);
+        job->kernel->multiply(&product);
     }
+    for (size_t k = 0; k < product.tokens; k++)
+        put_sums(job, band, token + k, sums[k]);
+}
 
-    size_t first = band * kind->rows, rows = NPK_MIN(weights->rows - first, kind->rows);
-    for (size_t k = 0; k < product.tokens; k++) {
-        float in_order[NPK_CHUNK_ROWS];
-#pragma GCC unroll 32
-        for (size_t r = 0; r < NPK_CHUNK_ROWS; r++)
-            in_order[r] = sums[k][npk_chunk_sum_index(r)];
-        memcpy(job->y + (token + k) * weights->rows + first, in_order, rows * sizeof *in_order);
-    }
+static void multiply_two_bands(const matmul *job, size_t one, size_t other)
+{
+    _Alignas(64) float sums[2][NPK_CHUNK_ROWS] = {0};
+    npk_chunk_product product = {.kind = job->weights->kind,
+                                 .chunk = band_at(job, one),
+                                 .partner = band_at(job, other),
+                                 .groups = job->weights->cols / NPK_GROUP,
+                                 .inputs = job->inputs,
+                                 .sums = sums};
+    job->kernel->multiply_bands(&product);
+    put_sums(job, one, 0, sums[0]);
+    put_sums(job, other, 0, sums[1]);
+}
+
+/* Items start on an even band, so that only the last can have one without a partner. */
+static size_t item_start(const matmul *job, size_t item)
+{
+    return NPK_MIN(NPK_DIV_UP(job->bands, 2) * item / job->items * 2, job->bands);
 }
 
 static npk_status multiply_chunks(void *context, size_t item, int worker, npk_error *err)
@@ -89,9 +123,12 @@ static npk_status multiply_chunks(void *context, size_t item, int worker, npk_er
     (void)worker;
     (void)err;
     const matmul *job = context;
-    size_t first = job->bands * item / job->items, end = job->bands * (item + 1) / job->items;
-    for (size_t band = first; band < end; band++)
-        for (uint32_t token = 0; token < job->tokens; token += NPK_CHUNK_TOKENS)
+    size_t first = item_start(job, item), end = item_start(job, item + 1);
+    size_t pairs = job->tokens == 1 && job->kernel->multiply_bands ? (end - first) / 2 : 0;
+    for (size_t band = first; band < first + pairs; band++)
+        multiply_two_bands(job, band, band + pairs);
+    for (size_t band = first + 2 * pairs; band < end; band++)
+        for (uint32_t token = 0; token < job->tokens; token += job->kernel->most_tokens)
             multiply_band(job, band, token);
     return NPK_OK;
 }
@@ -106,11 +143,11 @@ static void multiply_bf16_rows(const matmul *job, size_t first, size_t step, siz
     product.x = job->x + token * cols;
     product.x_stride = cols;
     product.cols = cols - cols % NPK_BF16_LANES;
-    product.tokens = NPK_MIN(job->tokens - token, NPK_CHUNK_TOKENS);
+    product.tokens = NPK_MIN(job->tokens - token, NPK_BF16_TOKENS);
     for (size_t i = 0; i < NPK_BF16_ROWS; i++)
         product.weights[i] =
             (const uint8_t *)job->weights->data + 2 * cols * NPK_MIN(first + i * step, end - 1);
-    npk_chunk_kernels_for(job->cpu)->bf16_multiply(&product);
+    npk_bf16_multiply(job->cpu, &product);
 
     for (size_t k = 0; k < product.tokens; k++) {
         for (size_t i = 0, row = first; row < end; i++, row += step) {
@@ -132,7 +169,7 @@ static npk_status multiply_bf16(void *context, size_t item, int worker, npk_erro
     size_t first = job->bands * item / job->items * NPK_BAND_ROWS;
     size_t end = NPK_MIN(job->bands * (item + 1) / job->items * NPK_BAND_ROWS, job->weights->rows);
     size_t step = NPK_DIV_UP(end - first, NPK_BF16_ROWS);
-    for (uint32_t token = 0; token < job->tokens; token += NPK_CHUNK_TOKENS)
+    for (uint32_t token = 0; token < job->tokens; token += NPK_BF16_TOKENS)
         for (size_t row = first; row < first + step; row++)
             multiply_bf16_rows(job, row, step, end, token);
     return NPK_OK;
@@ -157,8 +194,7 @@ npk_status npk_chunk_matmul(npk_workspace *space, const npk_chunk_matrix *weight
     if (!kind)
         return npk_parallel_for(space->pool, threads, job.items, multiply_bf16, &job, err);
 
-    bool common = kind->rows == NPK_CHUNK_ROWS && kind->codes != NPK_CODES_MXFP4;
-    job.kernel = common ? job.cpu : NPK_CPU_SCALAR;
+    job.kernel = npk_chunk_kernel_for(job.cpu, kind);
     size_t inputs = (size_t)count * (weights->cols / NPK_GROUP);
     job.inputs = npk_buffer_reserve(&space->scratch, (inputs + 1) * sizeof *job.inputs);
     if (!job.inputs)

@@ -113,6 +113,7 @@ static npk_status multiply_panel(void *context, size_t item, int worker, npk_err
     size_t cut = item / p->batches, first = cut_start(p, cut);
     size_t row = item % p->batches * NPK_PANEL_ROWS;
     npk_panel panel = {
+        .cpu = p->cpu,
         .weights = p->weights,
         .band_count = cut_start(p, cut + 1) - first,
         .a = p->a + row * p->weights->cols,
@@ -131,7 +132,7 @@ static npk_status multiply_panel(void *context, size_t item, int worker, npk_err
     if (lookup)
         lookup->multiply(&panel, scratch);
     else
-        npk_panel_stream(p->cpu, &panel, scratch);
+        npk_panel_stream(&panel, scratch);
     return NPK_OK;
 }
 

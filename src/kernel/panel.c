@@ -4,10 +4,11 @@
 #include "base/half.h"
 #include "kernel/tile.h"
 
-/* 2^exponent. Past these limits every sum but 0 scales to 0 or infinity as a float anyway. */
 static double power_of_two(int exponent)
 {
-    uint64_t bits = (uint64_t)(NPK_MAX(-512, NPK_MIN(exponent, 512)) + 1023) << 52;
+    uint64_t bits =
+        (uint64_t)(NPK_MAX(-NPK_EXPONENT_LIMIT, NPK_MIN(exponent, NPK_EXPONENT_LIMIT)) + 1023)
+        << 52;
     double power;
     memcpy(&power, &bits, sizeof power);
     return power;
@@ -37,22 +38,35 @@ static float sum_unfit_row(const uint8_t *band, uint32_t row, const int8_t *a, u
     return y;
 }
 
+static void scale_sums(const npk_panel *panel, uint32_t row, uint32_t count, const int64_t *sums)
+{
+    double units[NPK_T2_ROWS];
+    for (size_t n = 0; n < NPK_T2_ROWS; n++)
+        units[n] = power_of_two(npk_load_i16(panel->weights->e_ref + 2 * (row + n)));
+    for (size_t m = 0; m < panel->rows; m++, sums += NPK_T2_ROWS) {
+        float *y = panel->y + m * panel->out_stride + row, scale = panel->scales[m];
+        for (uint32_t n = 0; n < count; n++)
+            y[n] = (float)(exact_double(sums[n]) * units[n]) * scale;
+    }
+}
+
 static void emit_scaled(const npk_panel *panel, npk_tile_band band, const int64_t *sums)
 {
     const npk_weights *weights = panel->weights;
     uint32_t count = NPK_MIN(panel->out_count - band.row, (uint32_t)NPK_T2_ROWS);
-    double units[NPK_T2_ROWS];
-    for (size_t n = 0; n < NPK_T2_ROWS; n++)
-        units[n] = power_of_two(npk_load_i16(weights->e_ref + 2 * (band.row + n)));
-
-    for (size_t m = 0; m < panel->rows; m++, sums += NPK_T2_ROWS) {
-        float *y = panel->y + m * panel->out_stride + band.row, scale = panel->scales[m];
-        for (uint32_t n = 0; n < count; n++)
-            y[n] = (float)(exact_double(sums[n]) * units[n]) * scale;
-        for (uint32_t n = 0; weights->unfit_rows && n < count; n++)
-            if (*npk_weights_to_ms(weights, band.row + n) == 0)
-                y[n] = sum_unfit_row(band.tiles, n, panel->a + m * weights->cols, weights->cols) *
-                       scale;
+#ifdef NPK_X86
+    if (panel->cpu >= NPK_CPU_AVX512 && count == NPK_T2_ROWS)
+        npk_scale_sums_avx512(panel, band.row, count, sums);
+    else
+#endif
+        scale_sums(panel, band.row, count, sums);
+    for (uint32_t n = 0; weights->unfit_rows && n < count; n++) {
+        if (*npk_weights_to_ms(weights, band.row + n) != 0)
+            continue;
+        for (size_t m = 0; m < panel->rows; m++)
+            panel->y[m * panel->out_stride + band.row + n] =
+                sum_unfit_row(band.tiles, n, panel->a + m * weights->cols, weights->cols) *
+                panel->scales[m];
     }
 }
 
@@ -75,8 +89,8 @@ static size_t sums_bytes(size_t bands, size_t rows)
 
 size_t npk_panel_stream_scratch(npk_cpu cpu, const npk_weights *weights, size_t rows)
 {
-    size_t prepared = npk_tile_kernel_for(cpu, weights->tiling)->prepared_bytes;
-    return sums_bytes(NPK_PANEL_BANDS, rows) + weights->cols / NPK_T2_COLS * rows * prepared;
+    size_t prepared = npk_tile_kernel_for(cpu, weights->tiling, rows)->prepared_bytes;
+    return sums_bytes(NPK_PANEL_BANDS + 1, rows) + weights->cols / NPK_T2_COLS * rows * prepared;
 }
 
 /* Where the streams stand. Each is a run of `length` bands, walked in the order of its bytes: t2
@@ -138,16 +152,99 @@ static void take_turns(const npk_panel *panel, const npk_tile_kernel *kernel,
     }
 }
 
-void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch)
+enum { LEAD_TILES = 2 };
+
+/* A place among the panel's tiles, taken in the order of their addresses. Bands `first` to `end`
+ * are neighbours in every k tile: a column's bands in an image, or one band of t2. */
+typedef struct {
+    size_t first, end, band, k_tile;
+} cursor;
+
+static cursor run_from(const npk_panel *panel, size_t first)
 {
-    const npk_tile_kernel *kernel = npk_tile_kernel_for(cpu, panel->weights->tiling);
+    size_t end = first + 1;
+    while (end < panel->band_count &&
+           panel->bands[end].tiles == panel->bands[end - 1].tiles + panel->weights->tile_bytes)
+        end++;
+    return (cursor){first, end, first, 0};
+}
+
+static cursor cursor_at(const npk_panel *panel, size_t index)
+{
+    size_t k_tiles = panel->weights->cols / NPK_T2_COLS;
+    cursor at = run_from(panel, 0);
+    while (index >= at.end * k_tiles)
+        at = run_from(panel, at.end);
+    index -= at.first * k_tiles;
+    at.band += index % (at.end - at.first);
+    at.k_tile = index / (at.end - at.first);
+    return at;
+}
+
+/* The first tile follows the last. */
+static inline void move_on(const npk_panel *panel, cursor *at)
+{
+    if (++at->band < at->end)
+        return;
+    at->band = at->first;
+    if (++at->k_tile == panel->weights->cols / NPK_T2_COLS)
+        *at = run_from(panel, at->end < panel->band_count ? at->end : 0);
+}
+
+static const uint8_t *tile_at(const npk_panel *panel, cursor at)
+{
+    return panel->bands[at.band].tiles + at.k_tile * panel->weights->k_stride;
+}
+
+/* A model's t2 factors are no more in a cache than its tiles. */
+static void fetch_factors(const npk_weights *weights, size_t row)
+{
+    for (size_t n = 0; weights->to_ms && n < NPK_T2_ROWS; n += 8)
+        __builtin_prefetch(npk_weights_to_ms(weights, row + n));
+}
+
+/* The tiles are cut into the kernel's one or two streams. Of an odd number, the second stream
+ * takes one too many, into a spare band of sums. */
+static void walk_in_order(const npk_panel *panel, const npk_tile_kernel *kernel,
+                          const uint8_t *prepared, int64_t *sums)
+{
+    size_t rows = panel->rows, tiles = panel->band_count * (panel->weights->cols / NPK_T2_COLS);
+    size_t length = NPK_DIV_UP(tiles, kernel->streams);
+    cursor now[2], soon[2];
+    for (size_t s = 0; tiles && s < kernel->streams; s++) {
+        now[s] = cursor_at(panel, s * length % tiles);
+        soon[s] = cursor_at(panel, (s * length + LEAD_TILES) % tiles);
+    }
+    for (size_t i = 0; i < length; i++) {
+        npk_tile_step steps[2];
+        for (size_t s = 0; s < kernel->streams; s++) {
+            size_t band = s * length + i < tiles ? now[s].band : panel->band_count;
+            steps[s].tile = tile_at(panel, now[s]);
+            steps[s].to_ms = npk_weights_to_ms(panel->weights, panel->bands[now[s].band].row);
+            steps[s].prepared = prepared + now[s].k_tile * rows * kernel->prepared_bytes;
+            steps[s].sums = sums + band * rows * NPK_T2_ROWS;
+            steps[s].ahead[0] = tile_at(panel, soon[s]);
+            if (soon[s].k_tile == 0)
+                fetch_factors(panel->weights, panel->bands[soon[s].band].row);
+            move_on(panel, &now[s]);
+            move_on(panel, &soon[s]);
+        }
+        multiply_rows(kernel, steps, rows);
+    }
+}
+
+void npk_panel_stream(const npk_panel *panel, void *scratch)
+{
+    const npk_tile_kernel *kernel =
+        npk_tile_kernel_for(panel->cpu, panel->weights->tiling, panel->rows);
     size_t rows = panel->rows, cols = panel->weights->cols;
-    int64_t *sums = memset(scratch, 0, sums_bytes(panel->band_count, rows));
-    uint8_t *prepared = (uint8_t *)scratch + sums_bytes(panel->band_count, rows), *to = prepared;
+    size_t bytes = sums_bytes(panel->band_count + 1, rows);
+    int64_t *sums = memset(scratch, 0, bytes);
+    uint8_t *prepared = (uint8_t *)scratch + bytes, *to = prepared;
     for (size_t k = 0; k < cols; k += NPK_T2_COLS)
         for (size_t m = 0; m < rows; m++, to += kernel->prepared_bytes)
             kernel->prepare(panel->a + m * cols + k, to);
-    take_turns(panel, kernel, prepared, sums);
+    (kernel->streams ? walk_in_order : take_turns)(panel, kernel, prepared, sums);
     for (size_t band = 0; band < panel->band_count; band++, sums += rows * NPK_T2_ROWS) {
         for (size_t m = 0; kernel->finish && m < rows; m++)
             kernel->finish(sums + m * NPK_T2_ROWS);

@@ -7,6 +7,7 @@
 enum { NPK_PANEL_BANDS = 72, NPK_PANEL_ROWS = 16 }; /* at most */
 
 typedef struct {
+    npk_cpu cpu;
     const npk_weights *weights;
     npk_tile_band bands[NPK_PANEL_BANDS];
     size_t band_count;
@@ -24,11 +25,18 @@ typedef struct {
 /* Delivers a band's finished sums, [rows][32]. */
 void npk_panel_emit(const npk_panel *panel, size_t band, const int64_t *sums);
 
+/* Past this e_ref, every sum but 0 scales to 0 or infinity as a float anyway. */
+enum { NPK_EXPONENT_LIMIT = 512 };
+
+/* Writes `y` from the sums of `count` weight rows, a multiple of 8, from `row` on. */
+void npk_scale_sums_avx512(const npk_panel *panel, uint32_t row, uint32_t count,
+                           const int64_t *sums);
+
 /* There are two ways through a panel. Each needs scratch aligned to 64 bytes. */
 
 /* By multiplying, tile after tile, in the order that memory delivers fastest. */
 size_t npk_panel_stream_scratch(npk_cpu cpu, const npk_weights *weights, size_t rows);
-void npk_panel_stream(npk_cpu cpu, const npk_panel *panel, void *scratch);
+void npk_panel_stream(const npk_panel *panel, void *scratch);
 
 /* By looking up partial sums for 16 rows at once. Not for pb16i, nor beyond this many columns. */
 enum { NPK_LOOKUP_MAX_COLS = 255 * NPK_T2_COLS };

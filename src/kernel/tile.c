@@ -123,13 +123,16 @@ static void copy_activations(const int8_t *a, void *prepared)
     memcpy(prepared, a, NPK_T2_COLS);
 }
 
-const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling)
+const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling, size_t rows)
 {
     static const npk_tile_kernel plain[NPK_TILINGS] = {
-        [NPK_TILING_T2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2, NULL},
-        [NPK_TILING_PB16I] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_pb16i, NULL},
-        [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1, NULL},
-        [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2, NULL},
+        [NPK_TILING_T2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2, NULL, 0},
+        [NPK_TILING_PB16I] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_pb16i, NULL, 0},
+        [NPK_TILING_T2S1] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s1, NULL, 0},
+        [NPK_TILING_T2S2] = {NPK_T2_COLS, MOST_ROWS, copy_activations, multiply_t2s2, NULL, 0},
     };
-    return &NPK_UP_TO_AVX512(cpu, plain, npk_tile_kernels_avx2, npk_tile_kernels_avx512)[tiling];
+    (void)rows; /* where there is no vector code */
+    return &NPK_UP_TO_AVX512(cpu, plain, npk_tile_kernels_avx2,
+                             rows == 1 ? npk_one_row_kernels_avx512
+                                       : npk_tile_kernels_avx512)[tiling];
 }

@@ -10,9 +10,10 @@ typedef struct {
     const uint8_t *tile;
     const float *to_ms;      /* t2: the factors of its 64 scales */
     const uint8_t *prepared; /* this tile's activations, row after row */
-    int64_t *sums;           /* [rows][32], added to; they start as zero bytes */
+    int64_t *sums;           /* [rows][32], added to; they start as zero bytes, aligned to 64 */
 
-    /* Each starts 1 / NPK_STREAMS of a tile that is needed soon, to prefetch along the way. */
+    /* To prefetch along the way. Each starts 1 / NPK_STREAMS of a tile that is needed soon. If the
+     * kernel has `streams`, only the first is set, and starts a whole tile. */
     const uint8_t *ahead[NPK_STREAMS];
 } npk_tile_step;
 
@@ -24,11 +25,17 @@ typedef struct {
 
     /* NULL, or turns one row's 32 sums from a form of the kernel's own into int64. */
     void (*finish)(int64_t *sums);
+
+    /* 0 if NPK_STREAMS streams take turns. Otherwise there are this many, 1 or 2, and `multiply`
+     * takes an array with a step for each. */
+    size_t streams;
 } npk_tile_kernel;
 
-const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling);
+/* For a panel of `rows` activation rows. Only prefetches reach past a tile. */
+const npk_tile_kernel *npk_tile_kernel_for(npk_cpu cpu, npk_tiling tiling, size_t rows);
 
 extern const npk_tile_kernel npk_tile_kernels_avx2[NPK_TILINGS];
 extern const npk_tile_kernel npk_tile_kernels_avx512[NPK_TILINGS];
+extern const npk_tile_kernel npk_one_row_kernels_avx512[NPK_TILINGS];
 
 #endif

@@ -26,7 +26,7 @@ npk_status npk_weights_check_shape(const npk_layout *layout, uint64_t rows, uint
         cols % NPK_T2_COLS == 0 && cols <= NPK_IMAGE_MAX_COLS)
         return NPK_OK;
     return npk_refuse(err,
-                      "K = %" PRIu64 ", N = %" PRIu64 " is no shape of t2 tiles; expected K a "
+                      "K = %" PRIu64 ", N = %" PRIu64 " is not whole tiles; expected K a "
                       "multiple of %d up to %d, and N a multiple of %d up to %d. For a padded "
                       "matrix give the padded shape",
                       cols, rows, NPK_T2_COLS, NPK_IMAGE_MAX_COLS, NPK_T2_ROWS, NPK_IMAGE_MAX_ROWS);

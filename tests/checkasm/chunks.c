@@ -185,7 +185,7 @@ CHECKASM(chunk_matmul)
     static const int fills[] = {0x00, 0x77, 0x80, 0x88, 0xFF}; /* codes at their limits */
     for (const npk_chunk_kind *kind = npk_chunk_kinds; kind < npk_chunk_kinds + NPK_CHUNK_KINDS;
          kind++) {
-        for (uint32_t tokens = 1; tokens <= 10; tokens++) {
+        for (uint32_t tokens = 1; tokens <= 35; tokens += tokens < 8 ? 1 : 9) {
             npk_chunk_matrix weights = {kind, NULL, 1 + (uint32_t)(checkasm_draw(c) % 180),
                                         NPK_GROUP * (1 + (uint32_t)(checkasm_draw(c) % 18)), 0};
             checkasm_case(c, "%s, %u x %u by %u", kind->name, weights.rows, weights.cols, tokens);
@@ -198,6 +198,7 @@ CHECKASM(chunk_matmul)
                 memset(chunks + kind->codes_at, fills[tokens - 1], kind->rows * kind->cols / 2);
             weights.data = chunks;
             compare_products(c, &weights, tokens, saturated);
+            compare_products(c, &weights, 1, saturated); /* a lone token has a kernel of its own */
         }
     }
 }

@@ -118,3 +118,42 @@ CHECKASM(matmul_long_rows)
     compare_shape(c, "t2", 32, NPK_IMAGE_MAX_COLS, 2, HIGHEST);
     compare_shape(c, "pb16i", NPK_IMAGE_ROWS, 4096, 2, LOWEST);
 }
+
+/* The last band is cut short, and the exponents reach past what a float can hold. */
+CHECKASM(matmul_to_floats)
+{
+    enum { ROWS = NPK_IMAGE_ROWS, COLS = 768, COUNT = ROWS - 5 };
+    for (size_t f = 0; f < NPK_COUNT(formats); f++) {
+        checkasm_case(c, "%s", formats[f]);
+        npk_weights weights = make_weights(c, formats[f], ROWS, COLS, RANDOM);
+        static const int16_t extremes[] = {INT16_MIN, -1100, -160, -140, 110, 1100, INT16_MAX};
+        if (weights.layout)
+            memcpy((uint8_t *)weights.e_ref, extremes, sizeof extremes);
+        for (size_t m = 1; m <= 17; m += 16) {
+            npk_activations a = {
+                m, COLS, checkasm_random(c, m * COLS), checkasm_floats(c, m, 1), {0}};
+            float *y[2];
+            for (int i = 0; i < 2; i++) {
+                npk_error err;
+                npk_workspace space = {.cpu = i ? c->cpu : NPK_CPU_SCALAR, .threads = 1};
+                y[i] = checkasm_output(c, m * ROWS * sizeof(float));
+                assert_ok(npk_kernel_project(&space, &weights, &a, COUNT, y[i], ROWS, &err));
+                npk_workspace_free(&space);
+            }
+            checkasm_same(c, y[0], y[1], m * ROWS * sizeof(float));
+        }
+        npk_weights_release(&weights);
+    }
+}
+
+/* One row cuts a panel's tiles into two streams: of an odd number, and inside an image's column. */
+CHECKASM(matmul_one_row)
+{
+    for (uint32_t bands = 1; bands < 80; bands += 2 * bands)
+        for (uint32_t cols = 256; cols <= 768; cols += 256)
+            compare_shape(c, "t2", bands * NPK_T2_ROWS, cols, 1, RANDOM);
+    for (size_t f = 0; f < NPK_COUNT(formats); f++) {
+        compare_shape(c, formats[f], 5 * NPK_IMAGE_ROWS, 768, 1, RANDOM);
+        compare_shape(c, formats[f], NPK_IMAGE_ROWS, 4096, 1, HIGHEST);
+    }
+}

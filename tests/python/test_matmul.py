@@ -151,7 +151,7 @@ def test_bad_input_is_refused(tmp_path):
 def test_bench_reports_every_case():
     result = report("bench", "--seconds", 0.01, "-K", 256, "-N", 1024, "--threads", 2)
     assert result["cpu"] in ("scalar", "avx2", "avx512") and result["pool_bytes"] > 256e6
-    cases = [("matmul", fmt, m) for fmt in FORMATS for m in (1, 16, 128)]
+    cases = [("matmul", fmt, m) for fmt in [*FORMATS, "q4_1"] for m in (1, 16, 128)]
     cases += [("read", None, None), ("copy", None, None)]
     cases += [("convert", "t2s2", None), ("convert", "pb16i", None)]
     found = [(row["name"], row["format"], row["m"], row["threads"]) for row in result["results"]]

@@ -1,5 +1,5 @@
-/* One pool of copies of one t2 matrix feeds every trial. Its bytes are just as good a matrix in
- * any other layout, and each run takes those that were read longest ago. */
+/* A pool of copies of one t2 matrix feeds every ternary trial: its bytes are just as good a matrix
+ * in any other layout. q4_1 has a pool of its own. Each run takes what was read longest ago. */
 #include "command/lab/bench.h"
 
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 #include "base/random.h"
 #include "command/lab/probe_matrix.h"
 #include "kernel/ceiling.h"
+#include "kernel/chunk_matmul.h"
 #include "kernel/matmul.h"
 
 enum {
@@ -22,15 +23,19 @@ enum {
 };
 
 typedef struct {
+    uint8_t *data;
+    size_t bytes; /* of one copy */
+    size_t copies, next_copy;
+} pool;
+
+typedef struct {
     npk_job *job;
     npk_bench_request request;
     npk_trials trials;
     npk_workspace space;
     npk_activations activations;
 
-    size_t bytes; /* of one copy */
-    size_t copies, next_copy;
-    uint8_t *pool;
+    pool t2, q4_1;
     uint8_t *written, *written_ref; /* by copy and convert */
     uint8_t *ref;                   /* of the pool read as an image */
     float *x, *y;
@@ -41,7 +46,9 @@ typedef struct {
 /* One run's share of the above. */
 typedef struct {
     bench *b;
-    npk_weights weights;      /* matmul */
+    npk_cpu cpu;              /* matmul */
+    npk_weights weights;      /* ternary matmul */
+    npk_chunk_matrix chunks;  /* q4_1 matmul */
     float *expected;          /* matmul: [DISTINCT_ROWS][rows] */
     size_t streams;           /* read */
     const npk_layout *layout; /* convert */
@@ -69,31 +76,54 @@ static void *allocate(bench *b, size_t size)
     return npk_buffer_reserve(buffer, size);
 }
 
-static const uint8_t *take_copies(bench *b, uint64_t bytes)
+static const uint8_t *take_copies(pool *p, uint64_t bytes)
 {
-    size_t count = NPK_DIV_UP(bytes, b->bytes);
-    if (b->next_copy + count > b->copies)
-        b->next_copy = 0;
-    b->next_copy += count;
-    return b->pool + (b->next_copy - count) * b->bytes;
+    size_t count = NPK_DIV_UP(bytes, p->bytes);
+    if (p->next_copy + count > p->copies)
+        p->next_copy = 0;
+    p->next_copy += count;
+    return p->data + (p->next_copy - count) * p->bytes;
 }
 
-static npk_status project(bench *b, npk_cpu cpu, int threads, const npk_weights *weights, size_t m,
-                          float *y, npk_error *err)
+typedef void band_maker(uint64_t seed, uint32_t band, uint32_t cols, uint8_t *to);
+
+static npk_status fill_pool(bench *b, pool *p, size_t band_bytes, size_t spare_copies,
+                            band_maker *make, npk_error *err)
 {
-    b->space.cpu = cpu;
+    uint32_t bands = b->request.rows / NPK_BAND_ROWS;
+    p->bytes = bands * band_bytes;
+    p->copies = NPK_BENCH_POOL_BYTES / p->bytes + spare_copies;
+    p->data = allocate(b, p->copies * p->bytes);
+    if (!p->data)
+        return npk_no_memory(err);
+    for (uint32_t band = 0; band < bands; band++)
+        make(SEED, band, b->request.cols, p->data + band * band_bytes);
+    for (size_t copy = 1; copy < p->copies; copy++)
+        memcpy(p->data + copy * p->bytes, p->data, p->bytes);
+    return NPK_OK;
+}
+
+static npk_status project(const task *t, int threads, uint32_t m, float *y, npk_error *err)
+{
+    bench *b = t->b;
+    uint32_t rows = b->request.rows, cols = b->request.cols;
+    b->space.cpu = t->cpu;
     b->space.threads = threads;
     b->space.pool = &b->job->pool;
-    NPK_TRY(npk_activations_set(&b->activations, &b->space, b->x, m, weights->cols, NULL, 0, err));
-    return npk_kernel_project(&b->space, weights, &b->activations, weights->rows, y, weights->rows,
-                              err);
+    if (t->chunks.kind)
+        return npk_chunk_matmul(&b->space, &t->chunks, b->x, m, y, err);
+    NPK_TRY(npk_activations_set(&b->activations, &b->space, b->x, m, cols, NULL, 0, err));
+    return npk_kernel_project(&b->space, &t->weights, &b->activations, rows, y, rows, err);
 }
 
 static npk_status do_matmul(const npk_trial *trial, npk_error *err)
 {
     task *t = trial->context;
-    t->weights.tiles = take_copies(t->b, trial->bytes);
-    return project(t->b, t->b->job->cpu, trial->threads, &t->weights, trial->m, t->b->y, err);
+    if (t->chunks.kind)
+        t->chunks.data = take_copies(&t->b->q4_1, trial->bytes);
+    else
+        t->weights.tiles = take_copies(&t->b->t2, trial->bytes);
+    return project(t, trial->threads, trial->m, t->b->y, err);
 }
 
 static bool check_matmul(const npk_trial *trial)
@@ -111,7 +141,7 @@ static bool check_matmul(const npk_trial *trial)
 
 static size_t part_start(const task *t, size_t part)
 {
-    return t->b->bytes / LINE * part / t->parts * LINE;
+    return t->b->t2.bytes / LINE * part / t->parts * LINE;
 }
 
 static npk_status read_part(void *context, size_t part, int worker, npk_error *err)
@@ -146,7 +176,7 @@ static npk_status convert_core(void *context, size_t core, int worker, npk_error
 static npk_status do_in_memory(const npk_trial *trial, npk_error *err)
 {
     task *t = trial->context;
-    t->source = take_copies(t->b, t->b->bytes);
+    t->source = take_copies(&t->b->t2, t->b->t2.bytes);
     t->parts = t->layout ? NPK_IMAGE_CORES : (size_t)trial->threads;
     npk_work_fn work = t->layout ? convert_core : t->streams ? read_part : copy_part;
     return npk_parallel_for(&t->b->job->pool, trial->threads, t->parts, work, t, err);
@@ -190,22 +220,40 @@ static bool is_wanted(const bench *b, const npk_layout *layout)
 static const npk_layout *const formats[] = {&npk_layouts[NPK_T2S2], &npk_layouts[NPK_T2S1], NULL,
                                             &npk_layouts[NPK_PB16I]};
 
-/* Plain C says what each format's trials must give. */
+enum { Q4_1_TASK = NPK_COUNT(formats), TASKS };
+
+/* Plain C says what a format's trials must give. */
+static npk_status expect(task *t, npk_error *err)
+{
+    t->expected = allocate(t->b, sizeof(float) * DISTINCT_ROWS * t->b->request.rows);
+    t->cpu = NPK_CPU_SCALAR;
+    return t->expected ? project(t, t->b->job->options.threads, DISTINCT_ROWS, t->expected, err)
+                       : npk_no_memory(err);
+}
+
+static npk_status prepare_q4_1(bench *b, task *t, npk_error *err)
+{
+    const npk_chunk_kind *kind = &npk_chunk_kinds[NPK_CHUNK_Q4_1];
+    uint32_t rows = b->request.rows, cols = b->request.cols, tiles = cols / kind->cols;
+    NPK_TRY(fill_pool(b, &b->q4_1, (size_t)tiles * kind->width, 1, npk_probe_random_q4_1, err));
+    *t = (task){.b = b, .chunks = {kind, b->q4_1.data, rows, cols, tiles}};
+    return expect(t, err);
+}
+
 static npk_status prepare_format(bench *b, const npk_layout *layout, task *t, npk_error *err)
 {
     uint32_t rows = b->request.rows, cols = b->request.cols;
     npk_weights *weights = npk_arena_alloc(&b->trials.arena, 1, sizeof *weights);
-    float *expected = allocate(b, sizeof(float) * DISTINCT_ROWS * rows);
-    if (!weights || !expected)
+    if (!weights)
         return npk_no_memory(err);
     NPK_TRY(npk_arena_own(&b->trials.arena, release_weights, weights, err));
     const npk_workspace space = npk_workspace_of(b->job);
-    NPK_TRY(npk_weights_init(weights, &space, layout, rows, cols, b->pool, b->ref, err));
-    NPK_TRY(project(b, NPK_CPU_SCALAR, space.threads, weights, DISTINCT_ROWS, expected, err));
-    *t = (task){.b = b, .weights = *weights, .expected = expected};
+    NPK_TRY(npk_weights_init(weights, &space, layout, rows, cols, b->t2.data, b->ref, err));
+    *t = (task){.b = b, .weights = *weights};
+    NPK_TRY(expect(t, err));
     if (!layout || layout->id == NPK_T2S1) /* v1 converts just as v2 does */
         return NPK_OK;
-    NPK_TRY(npk_image_encode(NPK_CPU_SCALAR, layout, b->pool, rows, cols, b->written,
+    NPK_TRY(npk_image_encode(NPK_CPU_SCALAR, layout, b->t2.data, rows, cols, b->written,
                              b->written_ref, err));
     size_t bytes = npk_image_bytes(layout, rows, cols);
     t->layout = layout;
@@ -217,18 +265,28 @@ static npk_status prepare_format(bench *b, const npk_layout *layout, task *t, np
 static npk_status add_matmuls(bench *b, const task *tasks, uint32_t m, int threads, npk_error *err)
 {
     const npk_bench_request *r = &b->request;
-    for (size_t i = 0; i < NPK_COUNT(formats); i++) {
-        npk_trial trial = {.name = "matmul",
-                           .format = npk_weights_format_name(formats[i]),
-                           .m = m,
-                           .threads = threads,
-                           .bytes = npk_weights_bytes(formats[i], r->rows, r->cols),
-                           .run = do_matmul,
-                           .check = check_matmul};
-        if (tasks[i].b)
-            NPK_TRY(add_trial(b, trial, &tasks[i], err));
+    for (size_t i = 0; i < TASKS; i++) {
+        task t = tasks[i];
+        if (!t.b)
+            continue;
+        bool ternary = i != Q4_1_TASK;
+        npk_trial trial = {
+            .name = "matmul",
+            .format = ternary ? npk_weights_format_name(formats[i]) : t.chunks.kind->name,
+            .m = m,
+            .threads = threads,
+            .bytes = ternary ? npk_weights_bytes(formats[i], r->rows, r->cols) : b->q4_1.bytes,
+            .run = do_matmul,
+            .check = check_matmul};
+        t.cpu = b->job->cpu;
+        NPK_TRY(add_trial(b, trial, &t, err));
+        if (r->beside_avx2 && !ternary && t.cpu > NPK_CPU_AVX2) {
+            trial.name = "avx2";
+            t.cpu = NPK_CPU_AVX2;
+            NPK_TRY(add_trial(b, trial, &t, err));
+        }
     }
-    npk_bench_case work = {r->rows, r->cols, b->pool, b->x, m, threads};
+    npk_bench_case work = {r->rows, r->cols, b->t2.data, b->x, m, threads};
     return r->add_rivals ? r->add_rivals(r->user, &work, &b->trials, err) : NPK_OK;
 }
 
@@ -236,7 +294,7 @@ static npk_status add_trials(bench *b, const task *tasks, int threads, npk_error
 {
     npk_trial trial = {.name = "read",
                        .threads = threads,
-                       .bytes = b->bytes,
+                       .bytes = b->t2.bytes,
                        .run = do_in_memory,
                        .check = check_read};
     for (size_t streams = 4; streams <= 8; streams += 2)
@@ -248,7 +306,7 @@ static npk_status add_trials(bench *b, const task *tasks, int threads, npk_error
 
     trial.name = "copy";
     trial.check = check_written;
-    uint64_t checksum = npk_checksum(b->job->cpu, b->pool, b->bytes, b->bytes, 0);
+    uint64_t checksum = npk_checksum(b->job->cpu, b->t2.data, b->t2.bytes, b->t2.bytes, 0);
     NPK_TRY(add_trial(b, trial, &(task){.b = b, .checksum = checksum}, err));
     for (const task *t = tasks; t < tasks + NPK_COUNT(formats); t++) {
         if (!t->layout)
@@ -265,29 +323,24 @@ static npk_status make_inputs(bench *b, npk_error *err)
 {
     uint32_t rows = b->request.rows, cols = b->request.cols;
     size_t m = NPK_MAX(b->request.m ? b->request.m : 128, (size_t)DISTINCT_ROWS);
-    b->bytes = npk_weights_bytes(NULL, rows, cols);
-    b->copies = NPK_BENCH_POOL_BYTES / b->bytes + WIDEST_COPIES;
-    b->pool = allocate(b, b->copies * b->bytes);
-    b->written = allocate(b, WIDEST_COPIES * b->bytes);
+    NPK_TRY(
+        fill_pool(b, &b->t2, npk_t2_band_bytes(cols), WIDEST_COPIES, npk_probe_random_band, err));
+    b->written = allocate(b, WIDEST_COPIES * b->t2.bytes);
     b->ref = allocate(b, npk_image_ref_bytes(rows));
     b->written_ref = allocate(b, npk_image_ref_bytes(rows));
     b->x = allocate(b, m * cols * sizeof(float));
     b->y = allocate(b, m * rows * sizeof(float));
-    if (!b->pool || !b->written || !b->ref || !b->written_ref || !b->x || !b->y)
+    if (!b->written || !b->ref || !b->written_ref || !b->x || !b->y)
         return npk_no_memory(err);
 
-    for (uint32_t band = 0; band < rows / NPK_T2_ROWS; band++)
-        npk_probe_random_band(SEED, band, cols, b->pool + band * npk_t2_band_bytes(cols));
-    for (size_t copy = 1; copy < b->copies; copy++)
-        memcpy(b->pool + copy * b->bytes, b->pool, b->bytes);
-    b->sum = npk_ceiling_read(NPK_CPU_SCALAR, b->pool, b->bytes, 1);
+    b->sum = npk_ceiling_read(NPK_CPU_SCALAR, b->t2.data, b->t2.bytes, 1);
     for (size_t n = 0; n < rows; n++)
         npk_store_i16(b->ref + 2 * n, (int16_t)(-16 - (int)(n % 4)));
     for (size_t i = 0; i < m * cols; i++) {
         uint64_t bits = npk_draw(SEED, 3, i % ((size_t)DISTINCT_ROWS * cols));
         b->x[i] = (float)(bits >> 40) * 0x1p-23f - 1;
     }
-    memset(b->written, SPOILED, b->bytes);
+    memset(b->written, SPOILED, b->t2.bytes);
     memset(b->y, SPOILED, m * rows * sizeof(float));
     return NPK_OK;
 }
@@ -295,17 +348,19 @@ static npk_status make_inputs(bench *b, npk_error *err)
 static npk_status measure(bench *b, npk_json *results, npk_error *err)
 {
     double deadline = npk_os_seconds() + b->request.seconds;
-    const npk_layout *layout = NULL;
+    npk_lab_format only = {0};
     if (b->request.format)
-        NPK_TRY(npk_weights_format(b->request.format, &layout, err));
-    NPK_TRY(npk_weights_check_shape(layout, b->request.rows, b->request.cols, err));
+        NPK_TRY(npk_lab_format_named(b->request.format, &only, err));
+    NPK_TRY(npk_weights_check_shape(only.layout, b->request.rows, b->request.cols, err));
     npk_job_begin(b->job, "preparing", 0);
     NPK_TRY(make_inputs(b, err));
 
-    task tasks[NPK_COUNT(formats)] = {0};
+    task tasks[TASKS] = {0};
     for (size_t i = 0; i < NPK_COUNT(formats); i++)
         if (is_wanted(b, formats[i]))
             NPK_TRY(prepare_format(b, formats[i], &tasks[i], err));
+    if (only.kind || !only.name)
+        NPK_TRY(prepare_q4_1(b, &tasks[Q4_1_TASK], err));
     NPK_TRY(add_trials(b, tasks, 1, err));
     if (b->job->options.threads > 1)
         NPK_TRY(add_trials(b, tasks, b->job->options.threads, err));
@@ -334,7 +389,7 @@ npk_status npk_bench(npk_job *job, const npk_bench_request *request, npk_json **
     npk_json_put_string(*report, "cpu", npk_cpu_name(job->cpu));
     npk_json_put_int(*report, "k", b.request.cols);
     npk_json_put_int(*report, "n", b.request.rows);
-    npk_json_put_int(*report, "pool_bytes", b.copies * b.bytes);
+    npk_json_put_int(*report, "pool_bytes", b.t2.copies * b.t2.bytes);
     npk_json_put(*report, "results", results);
     return NPK_OK;
 }

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t m;          /* 1, 16 and 128 */
     const char *format;  /* all that the shape allows */
     double seconds;      /* for everything, setting up included; 10 */
+    bool beside_avx2;    /* above that level, q4_1 is also timed at it, under the name "avx2" */
 
     /* Called for each M and thread count, to add trials of its own. */
     npk_status (*add_rivals)(void *user, const npk_bench_case *work, npk_trials *trials,

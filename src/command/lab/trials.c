@@ -21,18 +21,13 @@ npk_status npk_trials_add(npk_trials *trials, const npk_trial *trial, npk_error 
 
 static npk_status time_once(npk_trial *trial, npk_error *err)
 {
-    if (trial->runs == trial->capacity) {
-        size_t capacity = 2 * trial->capacity + 64;
-        double *grown = realloc(trial->seconds, capacity * sizeof *grown);
-        if (!grown)
-            return npk_no_memory(err);
-        trial->seconds = grown;
-        trial->capacity = capacity;
-    }
     double start = npk_os_seconds();
     NPK_TRY(trial->run(trial, err));
     double seconds = npk_os_seconds() - start;
-    trial->seconds[trial->runs++] = seconds;
+    npk_text_add(&trial->times, &seconds, sizeof seconds);
+    NPK_TRY(npk_text_check(&trial->times, err));
+    trial->seconds = (double *)trial->times.data;
+    trial->runs++;
     trial->spent += NPK_MIN(seconds, MOST_ROUNDS_OUT * TURN_SECONDS);
     if (trial->check(trial))
         return NPK_OK;
@@ -125,7 +120,7 @@ npk_status npk_trials_time(npk_trials *trials, npk_job *job, double deadline, np
 void npk_trials_free(npk_trials *trials)
 {
     for (size_t i = 0; i < trials->list.count; i++)
-        free(((npk_trial *)trials->list.items[i])->seconds);
+        npk_text_free(&((npk_trial *)trials->list.items[i])->times);
     npk_arena_free(&trials->arena);
     *trials = (npk_trials){0};
 }

@@ -17,8 +17,9 @@ struct npk_trial {
     bool (*check)(const npk_trial *trial); /* not timed; it should also spoil the result */
     void *context;
 
+    npk_text times;  /* the bytes of `seconds` */
     double *seconds; /* of each run */
-    size_t runs, capacity;
+    size_t runs;
     double spent;
 };
 

@@ -6,6 +6,8 @@
 
 #define SPECIALISED static inline __attribute__((always_inline))
 
+enum { TOKENS = 4 };
+
 /* Sums have these types because GCC copies and spills an __m256i that is added to in a loop. */
 typedef uint16_t words __attribute__((vector_size(32)));
 typedef int32_t dwords __attribute__((vector_size(32)));
@@ -17,7 +19,7 @@ typedef struct {
     size_t tokens;
 } form;
 
-/* A float for each row, in the order of npk_chunk_sum_index. */
+/* A float for each row: the even and the odd rows of the top half, then of the bottom half. */
 typedef struct {
     __m256 part[4];
 } row_floats;
@@ -89,8 +91,7 @@ SPECIALISED __m256i broadcast_pair(const npk_chunk_input *input, size_t pair)
 
 /* The sums wrap in 16 bits on the way. Less 8 times the inputs' sum, they end within 32 * 8 * 127,
  * which fits; for unsigned codes that is given back after widening. */
-SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, form f,
-                             row_floats dots[NPK_CHUNK_TOKENS])
+SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, form f, row_floats dots[TOKENS])
 {
     const __m256i interleave = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
@@ -100,7 +101,7 @@ SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, form f,
     const uint8_t *lower_rows = codes + 8 * p->kind->cols;
     const npk_chunk_input *inputs = p->inputs + g;
 
-    words even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
+    words even[TOKENS], odd[TOKENS];
     for (size_t k = 0; k < f.tokens; k++)
         even[k] = odd[k] =
             (words)_mm256_set1_epi16((int16_t)(-8 * inputs[k * p->input_stride].code_sum));
@@ -132,15 +133,14 @@ SPECIALISED void dot_nibbles(const npk_chunk_product *p, size_t g, form f,
 }
 
 /* Sixteen rows at a time, so that four tokens' sums stay in registers. */
-SPECIALISED void dot_bytes(const npk_chunk_product *p, size_t g, form f,
-                           row_floats dots[NPK_CHUNK_TOKENS])
+SPECIALISED void dot_bytes(const npk_chunk_product *p, size_t g, form f, row_floats dots[TOKENS])
 {
     size_t column = f.split ? 16 : 32, half_stride = f.split ? 16 * (size_t)p->kind->cols : 16;
     const npk_chunk_input *inputs = p->inputs + g;
     for (size_t half = 0; half < 2; half++) {
         const uint8_t *codes =
             p->chunk + p->kind->codes_at + g * NPK_GROUP * column + half * half_stride;
-        dwords even[NPK_CHUNK_TOKENS], odd[NPK_CHUNK_TOKENS];
+        dwords even[TOKENS], odd[TOKENS];
         for (size_t k = 0; k < f.tokens; k++)
             even[k] = odd[k] = (dwords){0};
 #pragma GCC unroll 4
@@ -177,7 +177,7 @@ SPECIALISED void multiply(const npk_chunk_product *p, form f)
         for (size_t at = 64 * lines; at < share; at += 64)
             __builtin_prefetch(ahead + at);
 
-        row_floats dots[NPK_CHUNK_TOKENS];
+        row_floats dots[TOKENS];
         if (f.codes == NPK_CODES_S8)
             dot_bytes(p, g, f, dots);
         else
@@ -188,7 +188,7 @@ SPECIALISED void multiply(const npk_chunk_product *p, form f)
             const npk_chunk_input *input = &p->inputs[k * p->input_stride + g];
             lanes input_scale = lanes_of(input->scale), input_sum = lanes_of(input->sum);
             for (size_t i = 0; i < 4; i++) {
-                float *sums = p->sums[k] + LANES * i;
+                float *sums = p->sums[k] + npk_chunk_sum_index(i / 2 * 16 + i % 2);
                 lanes term =
                     dots[k].part[i] * input_scale * scale.part[i] + zero.part[i] * input_sum;
                 lanes_store(sums, lanes_load(sums) + term);
@@ -203,8 +203,8 @@ SPECIALISED void multiply_tokens(const npk_chunk_product *product, npk_codes cod
     npk_chunk_kind kind = *product->kind;
     npk_chunk_product p = *product;
     p.kind = &kind;
-    if (p.tokens == NPK_CHUNK_TOKENS) {
-        multiply(&p, (form){codes, split, NPK_CHUNK_TOKENS});
+    if (p.tokens == TOKENS) {
+        multiply(&p, (form){codes, split, TOKENS});
         return;
     }
     for (size_t k = 0; k < p.tokens; k++) {
@@ -222,21 +222,27 @@ SPECIALISED void multiply_nibbles(const npk_chunk_product *product, npk_codes co
         multiply_tokens(product, codes, false);
 }
 
-static void chunk_multiply(const npk_chunk_product *product)
+static void nibble_multiply(const npk_chunk_product *product)
 {
-    if (product->kind->codes == NPK_CODES_S8)
-        multiply_tokens(product, NPK_CODES_S8, product->kind->order == NPK_CHUNK_SPLIT);
-    else if (product->kind->codes == NPK_CODES_S4)
+    if (product->kind->codes == NPK_CODES_S4)
         multiply_nibbles(product, NPK_CODES_S4);
     else
         multiply_nibbles(product, NPK_CODES_U4);
 }
 
+static void byte_multiply(const npk_chunk_product *product)
+{
+    multiply_tokens(product, NPK_CODES_S8, product->kind->order == NPK_CHUNK_SPLIT);
+}
+
+const npk_chunk_kernel npk_nibble_kernel_avx2 = {NPK_INPUT_TWICE, TOKENS, nibble_multiply, NULL};
+const npk_chunk_kernel npk_byte_kernel_avx2 = {NPK_INPUT_WIDE, TOKENS, byte_multiply, NULL};
+
 /* `rows` from `row` on, by `tokens` from `token` on. */
 SPECIALISED void multiply_bf16(npk_bf16_product *p, size_t row, size_t rows, size_t token,
                                size_t tokens)
 {
-    lanes sums[NPK_CHUNK_TOKENS][NPK_BF16_ROWS];
+    lanes sums[NPK_BF16_TOKENS][NPK_BF16_ROWS];
     for (size_t k = 0; k < tokens; k++)
         for (size_t r = 0; r < rows; r++)
             sums[k][r] = lanes_of(0);
@@ -253,15 +259,13 @@ SPECIALISED void multiply_bf16(npk_bf16_product *p, size_t row, size_t rows, siz
             lanes_store(p->sums[token + k][row + r], sums[k][r]);
 }
 
-static void bf16_multiply(npk_bf16_product *product)
+void npk_bf16_multiply_avx2(npk_bf16_product *product)
 {
-    if (product->tokens == NPK_CHUNK_TOKENS) {
+    if (product->tokens == NPK_BF16_TOKENS) {
         for (size_t row = 0; row < NPK_BF16_ROWS; row += 2)
-            multiply_bf16(product, row, 2, 0, NPK_CHUNK_TOKENS);
+            multiply_bf16(product, row, 2, 0, NPK_BF16_TOKENS);
     } else {
         for (size_t token = 0; token < product->tokens; token++)
             multiply_bf16(product, 0, NPK_BF16_ROWS, token, 1);
     }
 }
-
-const npk_chunk_kernels npk_chunk_kernels_avx2 = {chunk_multiply, bf16_multiply};

@@ -27,12 +27,14 @@
     {                                                                                              \
         if (rows == 1)                                                                             \
             tile(step, 1, tiling);                                                                 \
-        if (rows == 2)                                                                             \
+        if (rows == 2 && (most_rows) >= 2)                                                         \
             tile(step, 2, tiling);                                                                 \
         if (rows == 4 && (most_rows) >= 4)                                                         \
             tile(step, 4, tiling);                                                                 \
-        if (rows == 8 && (most_rows) == 8)                                                         \
+        if (rows == 8 && (most_rows) >= 8)                                                         \
             tile(step, 8, tiling);                                                                 \
+        if (rows == 16 && (most_rows) >= 16)                                                       \
+            tile(step, 16, tiling);                                                                \
     }
 
 #define in_both_halves(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)

@@ -401,8 +401,9 @@ NPK_DEFINE_MULTIPLY(multiply_t2s1, t2s_tile, NPK_TILING_T2S1, 2)
 NPK_DEFINE_MULTIPLY(multiply_t2s2, t2s_tile, NPK_TILING_T2S2, MAX_ROWS)
 
 const npk_tile_kernel npk_tile_kernels_avx2[] = {
-    [NPK_TILING_T2] = {T2_PREPARED, MAX_ROWS, prepare_t2, multiply_t2, finish_t2},
-    [NPK_TILING_PB16I] = {PAIRS_PREPARED, PB16I_ROWS, prepare_pb16i, multiply_pb16i, finish_image},
-    [NPK_TILING_T2S1] = {T2S1_PREPARED, 2, prepare_t2s1, multiply_t2s1, finish_image},
-    [NPK_TILING_T2S2] = {PAIRS_PREPARED, MAX_ROWS, prepare_t2s2, multiply_t2s2, finish_image},
+    [NPK_TILING_T2] = {T2_PREPARED, MAX_ROWS, prepare_t2, multiply_t2, finish_t2, 0},
+    [NPK_TILING_PB16I] = {PAIRS_PREPARED, PB16I_ROWS, prepare_pb16i, multiply_pb16i, finish_image,
+                          0},
+    [NPK_TILING_T2S1] = {T2S1_PREPARED, 2, prepare_t2s1, multiply_t2s1, finish_image, 0},
+    [NPK_TILING_T2S2] = {PAIRS_PREPARED, MAX_ROWS, prepare_t2s2, multiply_t2s2, finish_image, 0},
 };

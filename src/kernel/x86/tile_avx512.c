@@ -1,38 +1,25 @@
-/* One tile times up to eight activation rows, with vpdpbusd.
+/* One tile times up to 16 activation rows, with vpdpbusd.
  *
- * Every layout is brought to one form: a vector whose int32 j holds four k of row j, as unsigned
- * bytes with the stored bias. The four activations are then a broadcast. A code is masked where
- * it lies in its byte, not shifted, so row j's sum is too large by a power of two that depends
- * only on j, and is shifted once a group.
- *
- * No pointer in a step needs a vector's alignment. Only prefetches reach past a tile. */
-#include <immintrin.h>
+ * Every layout is brought to one form: a vector whose int32 j holds four k of row j. The four
+ * activations are then a broadcast. Two groups share a sum: it starts as their two `starts`, which
+ * keep each word from borrowing from the other, and is rotated by 16 bits between the groups. */
+#include "kernel/x86/tile_avx512.h"
 
-#include "kernel/tile.h"
-#include "kernel/x86/common.h"
+#include "kernel/panel.h"
 
-enum { MAX_ROWS = 8, BLOCK_K = 16 };
+enum { MAX_ROWS = 16, T2_BLOCKS = NPK_T2_COLS / BLOCK_K };
 
-/* For running sums. Held as __m512i, gcc 12 copies each of them around every loop. */
-typedef int32_t int32x16 __attribute__((vector_size(64)));
-
-/* A tile's worth of one activation row. */
-typedef struct {
-    int16_t offsets[32]; /* what the bias adds to each of the tile's 2 or 8 groups */
-    int8_t a[NPK_T2_COLS];
-} prepared;
-
-static void prepare_t2s(const int8_t *a, void *memory)
+void npk_prepare_t2s_avx512(const int8_t *a, void *memory)
 {
     prepared *out = memory;
-    sum_groups(a, 128, 1, out->offsets);
+    set_starts(a, 128, 1, out);
     memcpy(out->a, a, NPK_T2_COLS);
 }
 
-static void prepare_pb16i(const int8_t *a, void *memory)
+void npk_prepare_pb16i_avx512(const int8_t *a, void *memory)
 {
     prepared *out = memory;
-    sum_groups(a, 32, 8, out->offsets);
+    set_starts(a, 32, 8, out);
     memcpy(out->a, a, NPK_T2_COLS);
 }
 
@@ -41,36 +28,54 @@ static void prepare_t2(const int8_t *a, void *memory)
 {
     prepared *out = memory;
     const __m256i by_lane = in_both_halves(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    sum_groups(a, 128, 1, out->offsets);
+    set_starts(a, 128, 1, out);
     for (size_t k = 0; k < NPK_T2_COLS; k += 32)
         store(out->a + k, _mm256_shuffle_epi8(load(a + k), by_lane));
 }
 
-/* A vector whose int32 j is f(j). */
-#define FOR_EACH_ROW(f)                                                                            \
-    _mm512_set_epi32(f(15), f(14), f(13), f(12), f(11), f(10), f(9), f(8), f(7), f(6), f(5), f(4), \
-                     f(3), f(2), f(1), f(0))
+void npk_finish_avx512(int64_t *sums)
+{
+#define FIRST_EIGHT(j) ((j) / 2 + (j) % 2 * 16)
+#define LAST_EIGHT(j)  (FIRST_EIGHT(j) + 8)
+    for (size_t nb = 0; nb < 2; nb++, sums += HALF) {
+        const totals *of = (const totals *)sums;
+        __m512i low = (__m512i)of->low, coarse = (__m512i)of->coarse;
+        __m512i rest = _mm512_sub_epi32(low, _mm512_slli_epi32(coarse, 16));
+        __m512i high =
+            (__m512i)((int32x16)_mm512_add_epi32(coarse, _mm512_srli_epi32(rest, 16)) >> 16);
+        _mm512_storeu_si512(sums,
+                            _mm512_permutex2var_epi32(low, FOR_EACH_INT32(FIRST_EIGHT), high));
+        _mm512_storeu_si512(sums + 8,
+                            _mm512_permutex2var_epi32(low, FOR_EACH_INT32(LAST_EIGHT), high));
+    }
+}
 
-#define BYTES(value)   ((int)(0x01010101u * (value)))
+void npk_scale_sums_avx512(const npk_panel *panel, uint32_t row, uint32_t count,
+                           const int64_t *sums)
+{
+    typedef int64_t int64x8 __attribute__((vector_size(64)));
+    typedef double float64x8 __attribute__((vector_size(64)));
+    for (size_t n = 0; n < count; n += 8) {
+        __m128i e_ref = _mm_loadu_si128((const __m128i *)(panel->weights->e_ref + 2 * (row + n)));
+        e_ref = _mm_min_epi16(_mm_max_epi16(e_ref, _mm_set1_epi16(-NPK_EXPONENT_LIMIT)),
+                              _mm_set1_epi16(NPK_EXPONENT_LIMIT));
+        float64x8 units =
+            (float64x8)(((int64x8)_mm512_cvtepi32_epi64(_mm256_cvtepi16_epi32(e_ref)) + 1023)
+                        << 52);
+        for (size_t m = 0; m < panel->rows; m++) {
+            int64x8 whole = (int64x8)_mm512_loadu_si512(sums + m * NPK_T2_ROWS + n);
+            __m256 y =
+                __builtin_convertvector(__builtin_convertvector(whole, float64x8) * units, __m256);
+            _mm256_storeu_ps(panel->y + m * panel->out_stride + row + n, y * panel->scales[m]);
+        }
+    }
+}
+
 #define PAIR_BYTES(j)  (BYTES((j) / 2) + 0x18100800) /* 8 bytes to a k, two rows in a byte */
 #define QUAD_BYTES(j)  (BYTES((j) / 4) + 0x0C080400) /* 4 bytes to a k, four rows in a byte */
 #define T2S1_SHIFT(j)  (2 * ((j) % 4))
 #define T2S2_SHIFT(j)  (2 * ((j) % 2))
 #define PB16I_SHIFT(j) (4 * ((j) % 2))
-#define T2S1_MASK(j)   BYTES(3u << T2S1_SHIFT(j))
-#define T2S2_MASK(j)   BYTES(3u << T2S2_SHIFT(j))
-#define PB16I_MASK(j)  BYTES(15u << PB16I_SHIFT(j))
-#define MS_PAIR(j)     (BYTES(2 * (j)) + 0x21200100)
-
-NPK_INLINE __m512i pick(__m512i bytes, __m512i index, size_t further)
-{
-    return _mm512_permutexvar_epi8(_mm512_add_epi8(index, _mm512_set1_epi8((char)further)), bytes);
-}
-
-NPK_INLINE __m512i join(__m256i low, __m256i high)
-{
-    return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
-}
 
 /* Turns 16 rows of 32 bytes, 64 apart, into 8 vectors whose int32 j is from row j. */
 NPK_INLINE void transpose_t2(const uint8_t *rows, __m512i blocks[8])
@@ -107,122 +112,129 @@ NPK_INLINE __m512i unpack(npk_tiling tiling, const uint8_t *block, size_t q)
 {
     __m512i bytes = _mm512_loadu_si512(block + (tiling == NPK_TILING_PB16I ? 64 * (q / 2) : 0));
     if (tiling == NPK_TILING_T2)
-        return _mm512_and_si512(_mm512_srli_epi32(bytes, (unsigned char)(2 * q)),
-                                _mm512_set1_epi8(3));
-    if (tiling == NPK_TILING_T2S1)
-        return _mm512_and_si512(pick(bytes, FOR_EACH_ROW(QUAD_BYTES), 16 * q),
-                                FOR_EACH_ROW(T2S1_MASK));
-    bytes = pick(bytes, FOR_EACH_ROW(PAIR_BYTES), 32 * (q % 2));
-    if (tiling == NPK_TILING_T2S2)
-        return _mm512_and_si512(q < 2 ? bytes : _mm512_srli_epi32(bytes, 4),
-                                FOR_EACH_ROW(T2S2_MASK));
-    /* Flipping a nibble's top bit gives code + 8. */
-    return _mm512_and_si512(_mm512_xor_si512(bytes, _mm512_set1_epi8((char)0x88)),
-                            FOR_EACH_ROW(PB16I_MASK));
+        return t2_lane(bytes, q);
+    if (tiling == NPK_TILING_T2S1) {
+        bytes = pick(bytes, FOR_EACH_INT32(QUAD_BYTES), 16 * q);
+        return keep_bits(_mm512_srlv_epi32(bytes, FOR_EACH_INT32(T2S1_SHIFT)), 3);
+    }
+    if (tiling == NPK_TILING_T2S2) {
+        bytes = pick(bytes, FOR_EACH_INT32(PAIR_BYTES), 32 * (q % 2));
+        int32x16 shifts = (int32x16)FOR_EACH_INT32(T2S2_SHIFT) + (q < 2 ? 0 : 4);
+        return keep_bits(_mm512_srlv_epi32(bytes, (__m512i)shifts), 3);
+    }
+    bytes = pick(flip_nibbles(bytes), FOR_EACH_INT32(PAIR_BYTES), 32 * (q % 2));
+    return keep_bits(_mm512_srlv_epi32(bytes, FOR_EACH_INT32(PB16I_SHIFT)), 15);
 }
 
-/* Only the low 16 bits of the result count. */
-NPK_INLINE __m512i shift_into_place(npk_tiling tiling, __m512i sum)
+/* A broadcast that is used once is best made an operand, which gcc 12 does not do. */
+NPK_INLINE int32x16 add_dots_from(int32x16 sums, __m512i codes, const int8_t *four)
 {
-    if (tiling == NPK_TILING_T2)
-        return sum;
-    return _mm512_srlv_epi32(sum, tiling == NPK_TILING_T2S1   ? FOR_EACH_ROW(T2S1_SHIFT)
-                                  : tiling == NPK_TILING_T2S2 ? FOR_EACH_ROW(T2S2_SHIFT)
-                                                              : FOR_EACH_ROW(PB16I_SHIFT));
+#ifdef NPK_EMULATE_AVX512
+    return add_dots(sums, codes, repeat_int32(four));
+#else
+    __asm__ volatile("vpdpbusd %2%{1to16%}, %1, %0"
+                     : "+v"(sums)
+                     : "v"(codes), "m"(*(const int8_t(*)[4])four));
+    return sums;
+#endif
 }
 
-/* The biased sums of group g, for each activation row and each half of the tile. */
-NPK_INLINE void sum_group(const npk_tile_step *step, size_t rows, npk_tiling tiling, size_t g,
-                          __m512i out[][2])
+/* The part of a tile that is multiplied at once. */
+typedef struct {
+    size_t rows, first_half, halves;
+    npk_tiling tiling;
+} part;
+
+/* With few rows of pb16i, memory sets the pace. */
+NPK_INLINE void fetch_line(const npk_tile_step *step, part p, size_t line)
+{
+    if (p.tiling == NPK_TILING_PB16I && p.rows < 8)
+        fetch_far(step->ahead[0] + LINE * line);
+    else
+        __builtin_prefetch(step->ahead[0] + LINE * line);
+}
+
+/* Adds group g to `sums`, which are [row][half], and rotates them if another group is to follow. */
+NPK_INLINE void add_group(const npk_tile_step *step, part p, size_t g, int32x16 *sums)
 {
     const prepared *row = (const prepared *)step->prepared;
-    size_t blocks = tiling == NPK_TILING_PB16I ? 2 : 8;
-    size_t chains = rows < 4 ? 4 / rows : 1; /* to a sum: eight in all hide vpdpbusd's latency */
-    int32x16 sum[MAX_ROWS][2];
+    bool pb16i = p.tiling == NPK_TILING_PB16I, t2 = p.tiling == NPK_TILING_T2;
+    size_t blocks = pb16i ? 2 : 8, count = p.rows * p.halves;
+    size_t chains = count < 8 ? 8 / count : 1; /* to a sum: eight hide vpdpbusd's latency */
     __m512i transposed[2][8];
     NPK_UNROLL
-    for (size_t i = 0; i < rows * chains; i++)
-        sum[i][0] = sum[i][1] = (int32x16){0};
-    for (size_t nb = 0; tiling == NPK_TILING_T2 && nb < 2; nb++)
-        transpose_t2(step->tile + 1024 * nb + 32 * g, transposed[nb]);
+    for (size_t i = count; i < count * chains; i++)
+        sums[i] = (int32x16){0};
+    for (size_t h = 0; t2 && h < p.halves; h++)
+        transpose_t2(step->tile + 1024 * (p.first_half + h) + 32 * g, transposed[h]);
 
+    NPK_LOOP
     for (size_t kb = g * blocks; kb < (g + 1) * blocks; kb++) {
-        if (tiling == NPK_TILING_PB16I || kb % 2 == 0)
-            fetch_ahead(step, tiling == NPK_TILING_PB16I ? kb : kb / 2);
-        const uint8_t *block = tiling == NPK_TILING_T2 ? (const uint8_t *)&transposed[0][kb % 8]
-                               : tiling == NPK_TILING_PB16I ? step->tile + 256 * kb
-                                                            : step->tile + 64 * kb;
-        size_t next_half = tiling == NPK_TILING_T2      ? sizeof *transposed
-                           : tiling == NPK_TILING_PB16I ? 128
-                                                        : 1024;
+        size_t lines = p.halves * (pb16i ? 2 : 1); /* as many as are used, but in their order */
+        NPK_UNROLL
+        for (size_t i = 0; i < lines; i++)
+            fetch_line(step, p, (p.first_half * T2_BLOCKS + kb) * lines + i);
         NPK_UNROLL
         for (size_t q = 0; q < 4; q++) {
-            __m512i first = unpack(tiling, block, q), second = unpack(tiling, block + next_half, q);
+            __m512i codes[2];
             NPK_UNROLL
-            for (size_t r = 0; r < rows; r++) {
-                __m512i a = _mm512_set1_epi32((int)npk_load_u32(row[r].a + BLOCK_K * kb + 4 * q));
-                size_t i = r + q % chains * rows;
-                sum[i][0] = (int32x16)_mm512_dpbusd_epi32((__m512i)sum[i][0], first, a);
-                sum[i][1] = (int32x16)_mm512_dpbusd_epi32((__m512i)sum[i][1], second, a);
+            for (size_t h = 0, nb = p.first_half; h < p.halves; h++, nb++)
+                codes[h] = unpack(p.tiling,
+                                  t2      ? (const uint8_t *)&transposed[h][kb % 8]
+                                  : pb16i ? step->tile + 256 * kb + 128 * nb
+                                          : step->tile + 64 * kb + 1024 * nb,
+                                  q);
+            NPK_UNROLL
+            for (size_t i = 0; i < count; i++) {
+                int32x16 *to = &sums[q % chains * count + i];
+                const int8_t *a = row[i / p.halves].a + BLOCK_K * kb + 4 * q;
+                *to = p.halves == 1 ? add_dots_from(*to, codes[0], a)
+                                    : add_dots_in_order(*to, codes[i % 2], repeat_int32(a));
             }
         }
     }
-
     NPK_UNROLL
-    for (size_t at = 0; at < 2 * rows; at++) {
-        size_t r = at / 2, nb = at % 2;
+    for (size_t i = 0; i < count; i++) {
         NPK_UNROLL
         for (size_t chain = 1; chain < chains; chain++)
-            sum[r][nb] += sum[r + chain * rows][nb];
-        out[r][nb] = shift_into_place(tiling, (__m512i)sum[r][nb]);
+            sums[i] =
+                (int32x16)_mm512_add_epi32((__m512i)sums[i], (__m512i)sums[i + chain * count]);
+        if (g % 2 == 0)
+            sums[i] = (int32x16)_mm512_rol_epi32((__m512i)sums[i], 16);
     }
 }
 
-/* The multipliers of groups g and g + 1 for half a tile, each row's two in one int32. */
-NPK_INLINE __m512i multiplier_pairs(const npk_tile_step *step, npk_tiling tiling, size_t g,
-                                    size_t nb)
+NPK_INLINE void multiply_tile(const npk_tile_step *given, size_t rows, npk_tiling tiling)
 {
-    if (tiling == NPK_TILING_T2)
-        return join(cross_halves(t2_multipliers(step->tile, step->to_ms, 16 * nb)),
-                    cross_halves(t2_multipliers(step->tile, step->to_ms, 16 * nb + 8)));
-    size_t at = tiling == NPK_TILING_PB16I ? 4096 + 256 * nb + 32 * g : 2048 + 64 * nb;
-    return pick(_mm512_loadu_si512(step->tile + at), FOR_EACH_ROW(MS_PAIR), 0);
-}
-
-NPK_INLINE void add_widened(int64_t *sums, __m256i terms)
-{
-    _mm512_storeu_si512(sums,
-                        _mm512_add_epi64(_mm512_loadu_si512(sums), _mm512_cvtepi32_epi64(terms)));
-}
-
-/* The sums are negated on the way, as pb16i's reach +32768, and their product with ms +2^31. */
-NPK_INLINE void settle(__m512i first, __m512i second, const int16_t *offsets, __m512i ms,
-                       int64_t *sums)
-{
-    __m512i biased = _mm512_mask_blend_epi16(0xAAAAAAAA, first, _mm512_slli_epi32(second, 16));
-    __m512i negated = _mm512_sub_epi16(_mm512_set1_epi32((int)npk_load_u32(offsets)), biased);
-    __m512i scaled = _mm512_sub_epi32(_mm512_setzero_si512(), _mm512_madd_epi16(negated, ms));
-    add_widened(sums, _mm512_castsi512_si256(scaled));
-    add_widened(sums + 8, _mm512_extracti64x4_epi64(scaled, 1));
-}
-
-NPK_INLINE void multiply_tile(const npk_tile_step *step, size_t rows, npk_tiling tiling)
-{
+    const npk_tile_step copy = *given, *step = &copy; /* which storing a total cannot change */
     const prepared *row = (const prepared *)step->prepared;
-    for (size_t g = 0; g < (tiling == NPK_TILING_PB16I ? 8 : 2); g += 2) {
-        __m512i groups[2][MAX_ROWS][2];
-        for (size_t i = 0; i < 2; i++)
-            sum_group(step, rows, tiling, g + i, groups[i]);
-        for (size_t nb = 0; nb < 2; nb++) {
-            __m512i ms = multiplier_pairs(step, tiling, g, nb);
-            for (size_t r = 0; r < rows; r++)
-                settle(groups[0][r][nb], groups[1][r][nb], row[r].offsets + g, ms,
-                       step->sums + NPK_T2_ROWS * r + 16 * nb);
+    bool pb16i = tiling == NPK_TILING_PB16I;
+    part p = {rows, 0, rows < MAX_ROWS ? 2 : 1, tiling};
+    NPK_LOOP
+    for (; p.first_half < 2; p.first_half += p.halves) {
+        NPK_LOOP
+        for (size_t g = 0, groups = pb16i ? 8 : 2; g < groups; g += 2) {
+            int32x16 sums[MAX_ROWS];
+            __asm__ volatile("" : "+r"(row)); /* or gcc loads the starts once, and spills them */
+            NPK_UNROLL
+            for (size_t i = 0; i < rows * p.halves; i++)
+                sums[i] = (int32x16)repeat_int32(row[i / p.halves].starts + g);
+            add_group(step, p, g, sums);
+            add_group(step, p, g + 1, sums);
+            NPK_UNROLL
+            for (size_t h = 0, nb = p.first_half; h < p.halves; h++, nb++) {
+                /* The rotation left the second group in the low word. */
+                __m512i ms = _mm512_rol_epi32(multiplier_pairs(step, tiling, g, nb), 16);
+                NPK_UNROLL
+                for (size_t r = 0; r < rows; r++)
+                    settle((__m512i)sums[r * p.halves + h], ms, tiling,
+                           step->sums + NPK_T2_ROWS * r + HALF * nb);
+            }
         }
     }
-    fetch_ahead(step, tiling == NPK_TILING_PB16I ? 16 : 8);
-    if (tiling == NPK_TILING_PB16I)
-        fetch_ahead(step, 17);
+    for (size_t at = pb16i ? NPK_PB16I_CODE_BYTES : NPK_T2_CODE_BYTES;
+         at < (pb16i ? NPK_PB16I_TILE_BYTES : NPK_T2_TILE_BYTES); at += LINE)
+        fetch_line(step, p, at / LINE);
 }
 
 NPK_DEFINE_MULTIPLY(multiply_t2, multiply_tile, NPK_TILING_T2, MAX_ROWS)
@@ -230,9 +242,14 @@ NPK_DEFINE_MULTIPLY(multiply_pb16i, multiply_tile, NPK_TILING_PB16I, MAX_ROWS)
 NPK_DEFINE_MULTIPLY(multiply_t2s1, multiply_tile, NPK_TILING_T2S1, MAX_ROWS)
 NPK_DEFINE_MULTIPLY(multiply_t2s2, multiply_tile, NPK_TILING_T2S2, MAX_ROWS)
 
+#define KERNEL(prepare, multiply)                                                                  \
+    {                                                                                              \
+        sizeof(prepared), MAX_ROWS, prepare, multiply, npk_finish_avx512, 1                        \
+    }
+
 const npk_tile_kernel npk_tile_kernels_avx512[] = {
-    [NPK_TILING_T2] = {sizeof(prepared), MAX_ROWS, prepare_t2, multiply_t2, NULL},
-    [NPK_TILING_PB16I] = {sizeof(prepared), MAX_ROWS, prepare_pb16i, multiply_pb16i, NULL},
-    [NPK_TILING_T2S1] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s1, NULL},
-    [NPK_TILING_T2S2] = {sizeof(prepared), MAX_ROWS, prepare_t2s, multiply_t2s2, NULL},
+    [NPK_TILING_T2] = KERNEL(prepare_t2, multiply_t2),
+    [NPK_TILING_PB16I] = KERNEL(npk_prepare_pb16i_avx512, multiply_pb16i),
+    [NPK_TILING_T2S1] = KERNEL(npk_prepare_t2s_avx512, multiply_t2s1),
+    [NPK_TILING_T2S2] = KERNEL(npk_prepare_t2s_avx512, multiply_t2s2),
 };
