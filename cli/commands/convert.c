@@ -17,8 +17,10 @@ static void render(const npk_json *report)
     if (npk_json_get(report, "ref"))
         cli_field("Side table", "%s, mode %" PRId64, npk_json_get_string(report, "ref", ""),
                   npk_json_get_int(report, "mode", 0));
-    cli_field("Shape", "K = %" PRId64 ", N = %" PRId64 "%s; rows in the input's order", k, n,
-              padded ? " after padding" : "");
+    cli_field("Shape", "K = %" PRId64 ", N = %" PRId64 "%s; rows in the %s order", k, n,
+              padded ? " after padding" : "",
+              npk_equal(npk_json_get_string(report, "row_order", ""), "model") ? "runtimes'"
+                                                                               : "input's");
     if (npk_json_get_bool(report, "exact", false))
         cli_field("Weights", "exact");
     if (npk_json_get_int(report, "clamped", 0))
@@ -27,6 +29,11 @@ static void render(const npk_json *report)
     if (npk_json_get_real(report, "scale_error", 0) > 0)
         cli_field("Weights", "the scale was rounded to fp16, a relative error of %.3g",
                   npk_json_get_real(report, "scale_error", 0));
+    if (npk_json_get_bool(report, "narrowed", false))
+        cli_field("Weights", "rounded to float32");
+    if (npk_json_get_real(report, "error", 0) > 0)
+        cli_field("Weights", "rounded, with a relative RMS error of %.3g",
+                  npk_json_get_real(report, "error", 0));
     if (!npk_equal(to, "f32"))
         cli_step("Next", "npu-pack matmul %s --format %s -K %" PRId64 " -N %" PRId64 " ...",
                  npk_shell_word(output).text, to, k, n);
@@ -36,12 +43,12 @@ static npk_status run(cli *c)
 {
     npk_conversion conversion = NPK_CONVERSION_INIT;
     int64_t k = 0, n = 0;
-    NPK_TRY(cli_require(c, "to", &conversion.to));
     NPK_TRY(cli_integer(c, "cols", 1, INT32_MAX, &k));
     NPK_TRY(cli_integer(c, "rows", 1, INT32_MAX, &n));
     conversion.input = c->operands[0];
     conversion.output = c->operands[1];
     conversion.from = cli_value(c, "from");
+    conversion.to = cli_value(c, "to");
     conversion.tensor = cli_value(c, "tensor");
     conversion.k = (uint32_t)k;
     conversion.n = (uint32_t)n;
@@ -51,29 +58,33 @@ static npk_status run(cli *c)
 }
 
 static const cli_flag flags[] = {
-    {"from", 0, "F=t2|" CLI_LAYOUTS "|" CLI_TERNARY_TYPES,
-     "t2, pb16i, t2s1, t2s2, ptq1_0, pq2_0, q2_0 (groups of 64), q1_0, tq1_0, tq2_0 or i2_s"},
-    {"to", 0, "F=t2|f32|" CLI_LAYOUTS, "t2, pb16i, t2s1, t2s2 or f32"},
+    {"from", 0, "F=f32|f16|bf16|q4_1|t2|" CLI_LAYOUTS "|" CLI_TERNARY_TYPES,
+     "f32, f16, bf16, q4_1, t2, pb16i, t2s1, t2s2, ptq1_0, pq2_0, q2_0 (groups of 64), q1_0, "
+     "tq1_0, tq2_0 or i2_s"},
+    {"to", 0, "F=f32|q4_1|t2|" CLI_LAYOUTS, "f32, q4_1, t2, pb16i, t2s1 or t2s2"},
     {"cols", 'K', "K", "the weights in a row: the input channels"},
     {"rows", 'N', "N", "the rows: the output channels"},
-    {"tensor", 0, "NAME", "IN is a GGUF or a container; take this tensor of it"},
-    CLI_FLAG_PAD,
+    {"tensor", 0, "NAME", "IN is a model; take this tensor of it"},
+    {"pad", 0, NULL, "fill the matrix with zeros to whole tiles of 32 by 256"},
     CLI_FLAG_CLAMP,
-    CLI_FLAG_ROUND_SCALE,
+    {"round-scale", 0, NULL, "round a ternary scale that fp16 cannot hold"},
     CLI_FLAG_Q2_0,
     {0},
 };
 
 const cli_command cli_convert_command = {
     .name = "convert",
-    .usage = "IN OUT --from F --to F -K K -N N",
-    .summary = "Convert one bare ternary tensor, in plain row order",
-    .details = "An image's side table is its path with the extension changed to .ref; with one, -K "
-               "and -N may be left out. Rows are never reordered, so for the images of a whole "
-               "model use 'stream'.",
-    .examples = "npu-pack convert w.t2 w.t2s --from t2 --to t2s2 -K 5120 -N 17408\n"
-                "npu-pack convert w.pb16i w.f32 --from pb16i --to f32\n"
-                "npu-pack convert model.gguf up.t2 --tensor blk.0.ffn_up.weight --to t2",
+    .usage = "IN OUT [--tensor NAME] [--from F] [--to F] [-K K -N N]",
+    .summary = "Convert one matrix, bare or from a model",
+    .details =
+        "An extension sets the format: .npy and .f32 are floats, and .q4_1, .t2, .pb16i and, "
+        "for OUT, .t2s (v2) are what they say. A .npy file tells its shape, and so does an "
+        "image with its side table, which is its path with the extension .ref. Floats become "
+        "ternary only if they are; q4_1 takes any, and reports the error. For the images of "
+        "a whole model use 'stream'.",
+    .examples = "npu-pack convert w.npy w.q4_1\n"
+                "npu-pack convert w.t2 w.t2s -K 5120 -N 17408\n"
+                "npu-pack convert model.gguf up.npy --tensor blk.0.ffn_up.weight",
     .flags = flags,
     .min_operands = 2,
     .max_operands = 2,

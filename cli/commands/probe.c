@@ -9,17 +9,21 @@
 static void render_weight(const npk_json *weight)
 {
     int64_t n = npk_json_get_int(weight, "n", 0), k = npk_json_get_int(weight, "k", 0);
+    const npk_json *positions = npk_json_get(weight, "positions");
     if (npk_json_get(weight, "core"))
         cli_field("Weight",
                   "n = %" PRId64 ", k = %" PRId64 ", on core %" PRId64 " in column %" PRId64, n, k,
                   npk_json_get_int(weight, "core", 0), npk_json_get_int(weight, "column", 0));
+    else if (npk_equal(npk_json_get_string(npk_json_at(positions, 0), "format", ""), "q4_1"))
+        cli_field("Weight",
+                  "n = %" PRId64 ", k = %" PRId64 "; its zero lies 512 bytes after its scale", n,
+                  k);
     else
         cli_field("Weight", "n = %" PRId64 ", k = %" PRId64 "; images need N a multiple of %d", n,
                   k, NPK_IMAGE_ROWS);
     putchar('\n');
     cli_table table = {.align = "lrrrrrr"};
     cli_table_row(&table, "Layout\tTile\tByte\tIn tile\tLane\tBits\tScale at");
-    const npk_json *positions = npk_json_get(weight, "positions");
     for (size_t i = 0; i < npk_json_length(positions); i++) {
         const npk_json *at = npk_json_at(positions, i);
         int lane = (int)npk_json_get_int(at, "lane", 0);
@@ -45,9 +49,11 @@ static void render_matrix(const npk_json *matrix, int64_t seed)
     if (npk_equal(pattern, "random"))
         cli_field("Codes", "random, from seed %" PRId64, seed);
     else
-        cli_field("Codes", "%+" PRId64 " %s; every multiplier is 1024",
-                  npk_json_get_int(matrix, "code", 0),
-                  npk_equal(pattern, "single") ? "once and 0 elsewhere" : "everywhere");
+        cli_field("Codes", "%+" PRId64 " %s; %s", npk_json_get_int(matrix, "code", 0),
+                  npk_equal(pattern, "single") ? "once and 0 elsewhere" : "everywhere",
+                  npk_equal(npk_json_get_string(matrix, "format", ""), "q4_1")
+                      ? "every scale is 1 and every zero 0"
+                      : "every multiplier is 1024");
 }
 
 static void render(const npk_json *report)
@@ -61,7 +67,8 @@ static void render(const npk_json *report)
     if (matrix)
         render_matrix(matrix, npk_json_get_int(report, "seed", 0));
     if (activations)
-        cli_field("Wrote", "%s, int8 [%" PRId64 "][%" PRId64 "], %s", act,
+        cli_field("Wrote", "%s, %s [%" PRId64 "][%" PRId64 "], %s", act,
+                  npk_json_get_string(activations, "type", ""),
                   npk_json_get_int(activations, "m", 0), k,
                   npk_json_get_string(activations, "pattern", ""));
     if (matrix)
@@ -128,7 +135,7 @@ static npk_status run(cli *c)
     NPK_TRY(cli_integer(c, "rows", 1, NPK_IMAGE_MAX_ROWS, &rows));
     NPK_TRY(cli_integer(c, "batch", 1, INT32_MAX, &m));
     NPK_TRY(cli_integer(c, "seed", 0, INT64_MAX, &seed));
-    NPK_TRY(cli_integer(c, "code", -1, 1, &code));
+    NPK_TRY(cli_integer(c, "code", -1, 15, &code));
     request.cols = (uint32_t)cols;
     request.rows = (uint32_t)rows;
     request.m = (uint32_t)m;
@@ -144,12 +151,13 @@ static const cli_flag flags[] = {
     {"rows", 'N', "N", "rows of the matrix"},
     {"locate", 0, "n,k", "print the byte and lane of this weight in each layout"},
     {"output", 'o', "FILE", "a matrix to write; an image gets its .ref beside it"},
-    {"format", 0, "F=t2|" CLI_LAYOUTS, "t2, pb16i, t2s1 or t2s2 (default)"},
+    {"format", 0, "F=t2|q4_1|" CLI_LAYOUTS,
+     "t2, pb16i, t2s1, t2s2 or q4_1 (default: by FILE's extension, or else t2s2)"},
     {"seed", 0, "S", "for random codes, scales and activations (default 1)"},
     {"single", 0, "n,k", "one code at this place, and 0 everywhere else"},
     {"uniform", 0, NULL, "the same code everywhere"},
-    {"code", 0, "C=-1|0|1", "that code: -1, 0 or 1 (default)"},
-    {"act", 0, "A", "activations to write, raw int8 [M][K]"},
+    {"code", 0, "C", "that code: -1, 0 or 1 (default); 0 to 15 in q4_1"},
+    {"act", 0, "A", "activations [M][K] to write: .npy, .i8, .bf16 or .f32"},
     {"batch", 'M', "M", "activation rows (default 16)"},
     {"act-pattern", 0, "P=random|ones|lowest|index",
      "random (default), ones, lowest (all -128) or index"},
@@ -160,11 +168,13 @@ const cli_command cli_probe_command = {
     .name = "probe",
     .usage = "-K K -N N [-o FILE] [--act A] [--locate n,k]",
     .summary = "Write test matrices for a device, or locate a weight",
-    .details = "A seed gives the same matrix in every format. With --single or --uniform every "
-               "multiplier is 1024. Activation rows 0, 1 and 2 of the pattern 'index' hold 1 plus "
+    .details = "A seed gives the same matrix in every ternary format. With --single or --uniform "
+               "every multiplier is 1024; in q4_1 every scale is 1 and every zero 0. Activation "
+               "rows 0, 1 and 2 of the pattern 'index' hold 1 plus "
                "the digits of k in base 100, lowest first, so the sums of a single code, divided "
-               "by 1024, spell out which k the device read.",
+               "by the multiplier, spell out which k the device read.",
     .examples = "npu-pack probe -K 5120 -N 17408 -o w.t2s --act a.i8\n"
+                "npu-pack probe -K 2048 -N 2048 -o w.q4_1 --act a.npy\n"
                 "npu-pack probe -K 256 -N 1024 -o w --single 40,7 --act a --act-pattern index\n"
                 "npu-pack probe -K 5120 -N 17408 --locate 600,300",
     .flags = flags,

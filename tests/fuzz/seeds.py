@@ -127,6 +127,15 @@ def imatrix() -> list[bytes]:
     return [struct.pack("<2i1s2i4fi1s2i1f", 2, 1, b"w", 3, 4, 1, 2, 0, 4, 1, b"v", 1, 1, 9)]
 
 
+def npy() -> list[bytes]:
+    rows = b"{'descr': '<f2', 'fortran_order': False, 'shape': (1, 2, 3), }\n"
+    columns = b'{"shape": (3L, 2L), "descr": ">i2", "fortran_order": True}\n'
+    return [
+        b"\x93NUMPY\1\0" + struct.pack("<H", len(rows)) + rows + bytes(range(12)),
+        b"\x93NUMPY\2\0" + struct.pack("<I", len(columns)) + columns + bytes(range(12)),
+    ]
+
+
 def manifest() -> list[bytes]:
     digest = "0123456789abcdef"
     tensor = {"name": "w", "kind": "q4_1", "shape": [32, 256], "route": "repack", "error": 0.005}
@@ -211,6 +220,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "fconst": fconst,
     "had1": had1,
     "imatrix": imatrix,
+    "npy": npy,
     "checkpoint": checkpoint,
     "adapter": adapter,
     "hub_name": lambda: [b"hf://a/b@refs/pr/1:Q8_0", b"https://hf.co/a/b/blob/v%31/c/d.gguf?e"],

@@ -3,7 +3,12 @@
 import gguf
 import numpy as np
 import pytest
+import ryzen_packs
+from block_models import HALVES, write_family
+from family_models import Geometry
+from hf_folder import checkpoint
 from program import refusal, report, run
+from quantised_folders import TOOLS, quantise, save
 from ternary_formats import flip_bits, read_image, read_t2
 
 TQ2_0 = gguf.GGMLQuantizationType.TQ2_0
@@ -95,10 +100,10 @@ def test_a_tensor_of_a_gguf_or_a_container(tmp_path):
     assert out.read_bytes() == (model / "t2s2" / "blk_0_attn_gate_weight.t2s").read_bytes()
     for path, extra, words in [
         (source, ("--tensor", "nothing"), "no tensor 'nothing'"),
-        (source, ("--tensor", "output_norm.weight"), "is F32"),
+        (source, ("--tensor", "output_norm.weight", "--pad"), "is not ternary"),
         (source, ("--tensor", tensor.name, "--from", "tq2_0"), "is tq1_0, not tq2_0"),
         (source, ("--tensor", tensor.name, "-K", 512), "K = 1024"),
-        (model, ("--tensor", "model.norm.weight"), "is not t2"),
+        (model, ("--tensor", "lm_head.weight", "--pad"), "is not ternary"),
     ]:
         assert words in refusal("convert", path, tmp_path / "x", "--to", "t2", *extra)
 
@@ -107,14 +112,22 @@ def test_wrong_usage(t2, tmp_path):
     before, out = t2.read_bytes(), tmp_path / "out"
     for output, extra, words in [
         (out, flags("t2", "t2s2"), "-K and -N"),
-        (out, flags("f32", "t2", 512, 1024), "cannot read 'f32'"),
+        (out, flags("q5_0", "t2", 512, 1024), "cannot read 'q5_0'"),
         (out, flags("t2", "tq2_0", 512, 1024), "cannot write 'tq2_0'"),
-        (out, ("--to", "t2"), "--from"),
+        (out, (), "give --to"),
+        (
+            tmp_path / "x.pb16i",
+            flags("t2", "t2s2", 512, 1024),
+            "stands for pb16i, but --to is t2s2",
+        ),
+        (tmp_path / "x.npy", flags("t2", "t2", 512, 1024), "plain numbers, but --to is t2"),
+        (tmp_path / "x.i8", (), "stands for int8"),
         (tmp_path / "w.tq2", flags("t2", "t2", 512, 1024), "--force"),
-        (t2, (*flags("t2", "t2s2", 512, 1024), "--force"), "replace the input"),
+        (t2, (*flags("t2", "t2", 512, 1024), "--force"), "replace the input"),
         (tmp_path / "x.ref", flags("t2", "t2s2", 512, 1024), "own side table"),
     ]:
         assert words in refusal("convert", t2, output, *extra, status=2)
+    assert "give --from" in refusal("convert", tmp_path / "w.tq2", out, "--to", "t2", status=2)
     (tmp_path / "out.ref").write_text("another image's")
     assert "out.ref" in refusal("convert", t2, out, *flags("t2", "t2s2", 512, 1024), status=2)
     assert t2.read_bytes() == before
@@ -137,3 +150,95 @@ def test_damaged_input_is_refused(t2, tmp_path):
     t2.write_bytes(b"\x03" + t2.read_bytes()[1:])
     assert "reserved code" in refusal("convert", t2, out, *flags("t2", "f32", 512, 1024))
     assert not out.exists()
+
+
+def floats_of(model, name, folder):
+    run("convert", model, folder / "tensor.npy", "--tensor", name, "--force")
+    return np.load(folder / "tensor.npy")
+
+
+def test_ternary_floats_become_every_format(tmp_path):
+    weights = write_tq2_0(tmp_path / "w.tq2", 1024, 512)
+    np.save(tmp_path / "w.npy", weights)
+    weights.tofile(tmp_path / "w.f32")
+    assert report("convert", tmp_path / "w.npy", tmp_path / "w.t2s")["exact"]
+    assert np.array_equal(read_image(tmp_path, "w", "t2s2"), weights)
+    run("convert", tmp_path / "w.f32", tmp_path / "w.pb16i", "-K", 512, "-N", 1024)
+    assert np.array_equal(read_image(tmp_path, "w", "pb16i"), weights)
+    wrong_shape = ("convert", tmp_path / "w.f32", tmp_path / "x.t2", "-K", 256, "-N", 1024)
+    assert "expected 1048576 for f32" in refusal(*wrong_shape)
+
+
+def test_floats_that_t2_cannot_hold_are_refused(tmp_path):
+    codes = np.random.default_rng(3).integers(-1, 2, (64, 256)).astype("f4")
+    command = ("convert", tmp_path / "w.npy", tmp_path / "w.t2", "--round-scale")
+    stray = codes.copy()
+    stray[40, 200] = 0.5
+    for weights, words in [
+        (stray, "not ternary: row 40, column 200 is 0.5"),
+        (codes * 1e6, "outside the range of fp16"),
+        (codes * 1e-9, "outside the range of fp16"),
+        (codes[:, :200], "multiple of 128"),
+    ]:
+        np.save(tmp_path / "w.npy", weights)
+        assert words in refusal(*command, "--pad")
+    np.save(tmp_path / "w.npy", codes * 0.1)
+    assert "--round-scale" in refusal(*command[:-1])
+    assert not (tmp_path / "w.t2").exists()
+    result = report(*command)
+    assert result["error"] == pytest.approx(1 - float(np.float16(0.1)) / 0.1, rel=0.01)
+    tiles = np.fromfile(tmp_path / "w.t2", np.uint8).reshape(2, 1, -1)
+    assert np.array_equal(read_t2(tiles), codes * np.float16(0.1)) and not result["exact"]
+
+
+@pytest.mark.parametrize("kind", [*HALVES, "F16", "BF16"])
+def test_any_tensor_of_a_gguf(tmp_path, kind):
+    kind = gguf.GGMLQuantizationType[kind]
+    source = write_family(tmp_path / "m.gguf", Geometry("llama", layers=1), lambda _: kind)
+    for tensor in gguf.GGUFReader(source).tensors:
+        want = gguf.dequantize(tensor.data, tensor.tensor_type)
+        assert np.array_equal(floats_of(source, tensor.name, tmp_path), np.atleast_2d(want))
+
+
+def test_tensors_of_a_folder_and_of_its_container(tmp_path):
+    model, name = checkpoint("llama"), "model.layers.1.mlp.up_proj.weight"
+    source, packed = model.save(tmp_path / "hf"), tmp_path / "packed"
+    for path in source, source / "model.safetensors":
+        assert np.array_equal(floats_of(path, name, tmp_path), model.tensors[name])
+    run("import", source, "-o", packed, "--quantiser", "search")
+    norm = floats_of(packed, "model.norm.weight", tmp_path)
+    assert np.array_equal(norm[0], model.tensors["model.norm.weight"])
+    error = np.linalg.norm(floats_of(packed, name, tmp_path) - model.tensors[name])
+    assert 0 < error < 0.08 * np.linalg.norm(model.tensors[name])
+
+    assert report("convert", packed, tmp_path / "w.q4_1", "--tensor", name)["exact"]
+    container = (packed / "model.q4nx").read_bytes()
+    assert (tmp_path / "w.q4_1").read_bytes() in container
+    onto_itself = ("convert", packed, packed / "model.q4nx", "--tensor", name, "--to", "f32", "-f")
+    assert "replace" in refusal(*onto_itself, status=2)
+    assert (packed / "model.q4nx").read_bytes() == container
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tensor_of_a_quantised_checkpoint(tmp_path, tool):
+    model, name = checkpoint("llama"), "model.layers.0.mlp.down_proj.weight"
+    source = save(tmp_path / "hf", *quantise(model, tool))
+    assert np.array_equal(floats_of(source, name, tmp_path), model.tensors[name])
+
+
+def test_a_tensor_of_a_ryzen_ai_pack(tmp_path):
+    model = ryzen_packs.make_model(ryzen_packs.Spec())
+    pack = ryzen_packs.write_fconst_pack(tmp_path / "pack", model)
+    for name, values in model.tensors().items():
+        if name.startswith("model.layers.2."):
+            assert np.array_equal(floats_of(pack, name, tmp_path), np.atleast_2d(values)), name
+
+
+def test_a_runtimes_name_gives_the_runtimes_row_order(tmp_path):
+    kind = gguf.GGMLQuantizationType.F16
+    source = write_family(tmp_path / "m.gguf", Geometry("llama", layers=1), lambda _: kind)
+    stored = floats_of(source, "blk.0.attn_k.weight", tmp_path)
+    name = "model.layers.0.self_attn.k_proj.weight"
+    result = report("convert", source, tmp_path / "k.npy", "--tensor", name)
+    halves = stored.reshape(2, 32, 2, -1).swapaxes(1, 2).reshape(stored.shape)
+    assert np.array_equal(np.load(tmp_path / "k.npy"), halves) and result["row_order"] == "model"

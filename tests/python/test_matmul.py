@@ -167,3 +167,25 @@ def test_the_output_cannot_replace_an_input(tmp_path):
     before = (tmp_path / "a.i8").read_bytes()
     assert "replace an input" in refusal(*command, "-o", tmp_path / "a.i8", "--force", status=2)
     assert (tmp_path / "a.i8").read_bytes() == before
+
+
+def test_an_extension_sets_the_format(tmp_path):
+    shape = ["-K", 256, "-N", 1024]
+    for name, fmt in {"a.pb16i": "pb16i", "b.t2": "t2", "c.t2s": "t2s2", "d.Q4_1": "q4_1"}.items():
+        run("probe", *shape, "-o", tmp_path / name)
+        run("probe", *shape, "-o", tmp_path / fmt, "--format", fmt)
+        assert (tmp_path / name).read_bytes() == (tmp_path / fmt).read_bytes()
+    run("probe", *shape, "-o", tmp_path / "e.t2s", "--format", "t2s1", "--act", tmp_path / "a.i8")
+    before = sorted(tmp_path.iterdir())
+    multiply = ["matmul", tmp_path / "b.t2", *shape, "--act", tmp_path / "a.i8"]
+    for command, words in [
+        (["probe", *shape, "-o", tmp_path / "x.pb16i", "--format", "t2s2"], "--format is t2s2"),
+        (["probe", *shape, "-o", tmp_path / "x.npy"], "stands for plain numbers"),
+        (["probe", *shape, "--act", tmp_path / "x.i64"], "stands for int64"),
+        ([*multiply, "-o", tmp_path / "x.f32"], "stands for f32"),
+        ([*multiply, "-o", tmp_path / "x", "--tolerance", 1], "are exact"),
+        (["matmul", tmp_path / "e.t2s", *multiply[2:], "-o", tmp_path / "x"], "give --format"),
+    ]:
+        assert words in refusal(*command, status=2)
+    assert sorted(tmp_path.iterdir()) == before
+    assert report(*multiply, "-o", tmp_path / "s.npy")["format"] == "t2"

@@ -1,4 +1,4 @@
-/* One ternary matrix from one format to another. */
+/* One matrix from one format to another. */
 #ifndef NPK_COMMAND_CONVERT_CONVERT_H
 #define NPK_COMMAND_CONVERT_CONVERT_H
 

@@ -1,14 +1,19 @@
 #include "command/convert/input.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/checked.h"
 #include "base/files.h"
 #include "base/half.h"
+#include "codec/chunks.h"
+#include "format/bare/extension.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
+#include "q4nx/container.h"
 #include "source/open.h"
+#include "source/stores.h"
 
 static npk_status read_t2(const npk_convert_input *input, npk_cpu cpu, uint32_t band,
                           uint32_t count, uint8_t *t2, npk_error *err)
@@ -49,6 +54,28 @@ static npk_status read_blocks(const npk_convert_input *input, npk_reader *reader
     return npk_ternary_decode(reader->cpu, &rows, t2, 0, err);
 }
 
+static npk_status read_tensor_band(const void *context, npk_reader *reader, uint32_t band,
+                                   uint8_t *t2, npk_error *err)
+{
+    const npk_convert_input *input = context;
+    if (npk_tensor_is_ternary(&input->tensor))
+        return npk_tensor_t2(&input->tensor, reader, band, t2, err);
+    uint32_t first = band * NPK_T2_ROWS, count = NPK_MIN(NPK_T2_ROWS, input->rows - first);
+    npk_buffer buffer = {0}; /* the reader's are the store's to use */
+    float *values = npk_buffer_reserve(&buffer, sizeof(float) * count * input->cols);
+    npk_status status = values
+                            ? npk_tensor_floats(&input->tensor, reader, first, count, values, err)
+                            : npk_no_memory(err);
+    if (status == NPK_OK) {
+        status = npk_floats_to_t2(values, first, count, input->cols, input->round_scale, t2,
+                                  &input->losses[band], err);
+        if (status != NPK_OK)
+            npk_error_prefix(err, "%s", input->source.name);
+    }
+    npk_buffer_free(&buffer);
+    return status;
+}
+
 static npk_status read_band(const void *context, npk_reader *reader, uint32_t band, uint8_t *t2,
                             npk_error *err)
 {
@@ -70,18 +97,30 @@ static npk_status set_shape(npk_convert_input *input, uint64_t rows, uint64_t co
     input->rows = (uint32_t)rows;
     input->cols = (uint32_t)cols;
     unsigned unit = input->type ? NPK_MAX(input->type->block_weights, NPK_T2_GROUP) : NPK_T2_GROUP;
+    if (input->tensor.store)
+        unit = input->tensor.store->ops == &npk_q4_1_store_ops ? NPK_GROUP : 1;
     if (cols % unit)
         return npk_refuse(err, "%s: K = %u is not whole groups; %s needs a multiple of %u", name,
                           input->cols, input->format, unit);
     return NPK_OK;
 }
 
+static uint64_t expected_size(const npk_convert_input *input)
+{
+    const npk_chunk_kind *q4_1 = &npk_chunk_kinds[NPK_CHUNK_Q4_1];
+    uint64_t rows = input->rows, bands = NPK_DIV_UP(rows, NPK_BAND_ROWS);
+    if (input->type)
+        return rows * npk_ternary_row_bytes(input->type, input->cols) + input->type->trailer_bytes;
+    if (input->bare.store.ops == &npk_array_store_ops)
+        return rows * input->cols * npk_item_types[input->bare.array.item].bytes;
+    if (input->bare.store.ops == &npk_q4_1_store_ops)
+        return bands * NPK_DIV_UP(input->cols, q4_1->cols) * q4_1->width;
+    return bands * npk_t2_band_bytes(input->cols);
+}
+
 static npk_status check_size(const npk_convert_input *input, uint64_t size, npk_error *err)
 {
-    const npk_ternary_type *type = input->type;
-    uint64_t expected =
-        type ? input->rows * npk_ternary_row_bytes(type, input->cols) + type->trailer_bytes
-             : NPK_DIV_UP(input->rows, NPK_T2_ROWS) * npk_t2_band_bytes(input->cols);
+    uint64_t expected = expected_size(input);
     if (size == expected)
         return NPK_OK;
     return npk_refuse(err,
@@ -90,6 +129,23 @@ static npk_status check_size(const npk_convert_input *input, uint64_t size, npk_
                       input->source.name, size, expected, input->format, input->rows, input->cols);
 }
 
+static npk_status take_tensor(npk_convert_input *input, npk_arena *arena, npk_tensor tensor,
+                              npk_error *err)
+{
+    char *format = npk_arena_printf(arena, "%s", tensor.store->type);
+    if (!format)
+        return npk_no_memory(err);
+    for (char *at = format; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    input->format = format;
+    input->tensor = tensor;
+    input->scale_error = tensor.read_error;
+    input->source.read = read_tensor_band;
+    return set_shape(input, tensor.rows, tensor.cols, err);
+}
+
+/* The two ways to a tensor that its file alone describes. They leave `file` NULL for any other. */
+
 static npk_status open_gguf_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
                                    const char *path, const char *name, npk_error *err)
 {
@@ -97,34 +153,46 @@ static npk_status open_gguf_tensor(npk_convert_input *input, npk_job *job, npk_a
     NPK_TRY(npk_gguf_open(arena, path, job->options.q2_0_group, &gguf, err));
     const npk_gguf_tensor *tensor = npk_gguf_find_tensor(gguf, name);
     if (!tensor)
-        return npk_refuse(err, "%s has no tensor '%s'; 'npu-pack info --tensors' lists them", path,
-                          name);
-    input->type = npk_ternary_find(tensor->type_id, tensor->block_weights);
-    if (!input->type)
-        return npk_refuse(err, "%s is %s; expected a ternary type", input->source.name,
-                          tensor->type_name);
-    input->format = input->type->option;
+        return NPK_OK;
     input->file = tensor->file;
+    input->type = npk_ternary_find(tensor->type_id, tensor->block_weights);
+    if (!input->type) {
+        const npk_store *store;
+        npk_status status = npk_gguf_store(arena, tensor, false, &store, err);
+        if (status != NPK_OK)
+            npk_error_prefix(err, "%s", input->source.name);
+        return status == NPK_OK ? take_tensor(input, arena, npk_tensor_of(name, store), err)
+                                : status;
+    }
+    input->format = input->type->option;
     input->offset = tensor->offset;
     uint64_t cols = tensor->dims[0];
     return set_shape(input, cols ? tensor->weights / cols : 0, cols, err);
 }
 
-/* The shape is [N / 32, K / 256, 2176], or [tiles, 2176], which leaves K to the caller. */
-static npk_status open_container_tensor(npk_convert_input *input, npk_arena *arena,
-                                        const char *path, const npk_conversion *asked,
-                                        npk_error *err)
+/* t2 has the shape [N / 32, K / 256, 2176], or [tiles, 2176], which leaves K to the caller. */
+static npk_status open_framed_tensor(npk_convert_input *input, npk_arena *arena,
+                                     const npk_input *found, const npk_conversion *asked,
+                                     npk_error *err)
 {
     npk_safetensors *set;
-    NPK_TRY(npk_safetensors_open(arena, path, &set, err));
+    const char *path =
+        npk_arena_printf(arena, "%s", *found->file.text ? found->file.text : found->dir.text);
+    if (!path)
+        return npk_no_memory(err);
+    NPK_TRY((*found->file.text ? npk_safetensors_open : npk_safetensors_open_folder)(arena, path,
+                                                                                     &set, err));
     const npk_safetensors_entry *entry = npk_safetensors_find(set, asked->tensor);
-    if (!entry)
-        return npk_refuse(err, "%s has no tensor '%s'; 'npu-pack info --tensors' lists them", path,
-                          asked->tensor);
-    if (entry->rank < 2 || entry->rank > 3 || entry->shape[entry->rank - 1] != NPK_T2_TILE_BYTES ||
+    const npk_store *store;
+    if (entry && npk_matches_any(entry->dtype, "F32 F16 BF16")) {
+        input->file = entry->file;
+        NPK_TRY(npk_hf_store(arena, entry, &store, err));
+        return take_tensor(input, arena, npk_tensor_of(entry->name, store), err);
+    }
+    if (!entry || found->source != &npk_q4nx_source || entry->rank < 2 || entry->rank > 3 ||
+        entry->shape[entry->rank - 1] != NPK_T2_TILE_BYTES ||
         npk_safetensors_item_size(entry->dtype) != 1 || !entry->size)
-        return npk_refuse(err, "%s is not t2; expected bytes in a shape that ends in %d",
-                          input->source.name, NPK_T2_TILE_BYTES);
+        return NPK_OK;
     if (entry->rank == 2 && !asked->k)
         return npk_fail(err, NPK_ERR_USAGE, "%s is a flat list of tiles; give -K",
                         input->source.name);
@@ -140,25 +208,61 @@ static npk_status open_container_tensor(npk_convert_input *input, npk_arena *are
     return check_size(input, entry->size, err);
 }
 
-static npk_status open_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
-                              const npk_conversion *asked, npk_error *err)
+static void free_model(void *model)
 {
-    npk_input found;
-    input->source.name = npk_arena_printf(arena, "%s: tensor '%s'", asked->input, asked->tensor);
-    if (!input->source.name)
-        return npk_no_memory(err);
-    NPK_TRY(npk_sniff(job, asked->input, &found, err));
-    if (found.source == &npk_ryzen_source || !*found.file.text)
-        return npk_refuse(err, "%s has no ternary tensors; expected a GGUF or a container",
-                          asked->input);
-    const char *path = npk_arena_printf(arena, "%s", found.file.text);
-    if (!path)
-        return npk_no_memory(err);
-    if (found.source == &npk_gguf_source)
-        NPK_TRY(open_gguf_tensor(input, job, arena, path, asked->tensor, err));
-    else
-        NPK_TRY(open_container_tensor(input, arena, path, asked, err));
+    npk_model_free(model);
+}
 
+/* Not every entry of a container is a tensor of its model: a folded head is there twice. */
+static npk_status take_slot(npk_convert_input *input, npk_arena *arena, const npk_slot *slot,
+                            npk_error *err)
+{
+    if (slot->experts)
+        return npk_refuse(err, "%s interleaves three tensors; name one of %s, %s and %s",
+                          input->source.name, slot->parts[0]->name, slot->parts[1]->name,
+                          slot->parts[2]->name);
+    npk_slot_store *store = npk_arena_alloc(arena, 1, sizeof *store);
+    if (!store)
+        return npk_no_memory(err);
+    *store = npk_slot_store_of(slot, 0);
+    return take_tensor(input, arena, npk_tensor_of(slot->entry.name, &store->store), err);
+}
+
+/* Chunks, quantised checkpoints and Ryzen AI packs can be decoded only with the model's config. */
+static npk_status open_model_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
+                                    const npk_conversion *asked, npk_error *err)
+{
+    npk_model *model;
+    npk_status status = npk_source_open(job, asked->input, npk_open_options_of(job), &model, err);
+    if (status == NPK_ERR_INPUT)
+        npk_error_prefix(err, "%s has no plain tensor '%s', and does not open as a model",
+                         asked->input, asked->tensor);
+    NPK_TRY(status);
+    NPK_TRY(npk_arena_own(arena, free_model, model, err));
+    input->model = model;
+    for (size_t i = 0; model->container && i < model->container->slots.count; i++) {
+        const npk_slot *slot = model->container->slots.items[i];
+        if (npk_equal(slot->entry.name, asked->tensor))
+            return take_slot(input, arena, slot, err);
+    }
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const npk_store *store = ((const npk_tensor *)model->tensors.items[i])->store;
+        if (npk_equal(store->name, asked->tensor))
+            return take_tensor(input, arena, npk_tensor_of(store->name, store), err);
+    }
+    const npk_tensor *tensor = npk_model_find(model, asked->tensor);
+    input->by_model_name = true;
+    if (tensor)
+        return take_tensor(input, arena, *tensor, err);
+    return npk_refuse(
+        err, "%s has no tensor '%s' that we can decode; 'npu-pack info --tensors' lists them",
+        asked->input, asked->tensor);
+}
+
+/* What a file says of itself, flags may only repeat. */
+static npk_status check_flags(const npk_convert_input *input, const npk_conversion *asked,
+                              npk_error *err)
+{
     if (asked->from && !npk_equal(asked->from, input->format))
         return npk_refuse(err, "%s is %s, not %s; leave out --from", input->source.name,
                           input->format, asked->from);
@@ -166,6 +270,24 @@ static npk_status open_tensor(npk_convert_input *input, npk_job *job, npk_arena 
         return npk_refuse(err, "%s has N = %u, K = %u; leave out -K and -N", input->source.name,
                           input->rows, input->cols);
     return NPK_OK;
+}
+
+static npk_status open_tensor(npk_convert_input *input, npk_job *job, npk_arena *arena,
+                              const npk_conversion *asked, npk_error *err)
+{
+    npk_input found;
+    NPK_TRY(npk_sniff(job, asked->input, &found, err));
+    const char *path = npk_arena_printf(arena, "%s", found.file.text);
+    input->source.name = npk_arena_printf(arena, "%s: tensor '%s'", asked->input, asked->tensor);
+    if (!path || !input->source.name)
+        return npk_no_memory(err);
+    if (found.source == &npk_gguf_source)
+        NPK_TRY(open_gguf_tensor(input, job, arena, path, asked->tensor, err));
+    else if (found.source != &npk_ryzen_source)
+        NPK_TRY(open_framed_tensor(input, arena, &found, asked, err));
+    if (!input->file)
+        NPK_TRY(open_model_tensor(input, job, arena, asked, err));
+    return check_flags(input, asked, err);
 }
 
 static void close_image(void *image)
@@ -187,18 +309,64 @@ static npk_status open_image(npk_convert_input *input, npk_arena *arena, const n
     return NPK_OK;
 }
 
+/* A .npy file of any dtype passes for f32. */
+static npk_status open_npy(npk_convert_input *input, const npk_conversion *asked, npk_error *err)
+{
+    const npk_array *array = &input->bare.array;
+    npk_conversion rest = *asked;
+    rest.from = npk_equal(asked->from, "f32") ? NULL : asked->from;
+    input->format = npk_item_types[array->item].name;
+    NPK_TRY(set_shape(input, array->rows, array->cols, err));
+    return check_flags(input, &rest, err);
+}
+
 static npk_status open_bare(npk_convert_input *input, npk_arena *arena, const npk_conversion *asked,
                             npk_error *err)
 {
-    npk_file *file;
-    if (!asked->k || !asked->n)
-        return npk_fail(err, NPK_ERR_USAGE,
-                        "a bare %s file does not tell its shape; give -K and -N", asked->from);
-    NPK_TRY(npk_file_open_in(arena, asked->input, &file, err));
-    input->file = file;
-    input->type = npk_ternary_named(asked->from);
-    NPK_TRY(set_shape(input, asked->n, asked->k, err));
-    return check_size(input, npk_file_size(file), err);
+    npk_bare_store *bare = &input->bare;
+    const char *from = input->format = asked->from ? asked->from : npk_format_by_name(asked->input);
+    npk_item item = npk_item_named(from);
+    NPK_TRY(npk_array_open(arena, asked->input, item, &bare->array, err));
+    input->file = bare->array.file;
+    bool numbers = bare->array.is_npy || item != NPK_ITEMS;
+    if (numbers || npk_equal(from, "q4_1")) {
+        bare->store.ops = numbers ? &npk_array_store_ops : &npk_q4_1_store_ops;
+        input->tensor.store = &bare->store;
+    }
+    if (bare->array.is_npy) {
+        NPK_TRY(open_npy(input, asked, err));
+    } else if (npk_layout_named(from)) {
+        return open_image(input, arena, npk_layout_named(from), asked, err);
+    } else {
+        input->type = npk_ternary_named(from);
+        if (!from)
+            return npk_fail(err, NPK_ERR_USAGE,
+                            "%s does not tell its format; give --from, or for a model --tensor",
+                            asked->input);
+        if (!input->type && !bare->store.ops && !npk_equal(from, "t2"))
+            return npk_fail(err, NPK_ERR_USAGE,
+                            "cannot read '%s'; expected f32, f16, bf16, q4_1, t2, pb16i, t2s1, "
+                            "t2s2, " NPK_TERNARY_OPTIONS,
+                            from);
+        if (!asked->k || !asked->n)
+            return npk_fail(err, NPK_ERR_USAGE,
+                            "a bare %s file does not tell its shape; give -K and -N", from);
+        NPK_TRY(set_shape(input, asked->n, asked->k, err));
+        NPK_TRY(check_size(input, bare->array.size, err));
+    }
+    if (!bare->store.ops)
+        return NPK_OK;
+    bare->array.rows = input->rows;
+    bare->array.cols = input->cols;
+    bare->narrowed = &input->narrowed;
+    bare->store = (npk_store){bare->store.ops,
+                              asked->input,
+                              "the matrix",
+                              input->format,
+                              input->rows,
+                              input->cols,
+                              numbers ? NPK_CODES_NONE : NPK_CODES_U4};
+    return take_tensor(input, arena, npk_tensor_of(asked->input, &bare->store), err);
 }
 
 static npk_status read_tensor_scale(npk_convert_input *input, bool round, npk_error *err)
@@ -217,21 +385,10 @@ static npk_status read_tensor_scale(npk_convert_input *input, bool round, npk_er
 npk_status npk_convert_input_open(npk_convert_input *input, npk_job *job, npk_arena *arena,
                                   const npk_conversion *conversion, npk_error *err)
 {
-    const char *from = input->format = conversion->from;
-    const npk_layout *layout = npk_layout_named(from);
     input->source = (npk_matrix_source){NULL, read_band, input, conversion->input};
-    if (!from && !conversion->tensor)
-        return npk_fail(err, NPK_ERR_USAGE, "a bare file does not tell its format; give --from");
-    if (from && !layout && !npk_equal(from, "t2") && !npk_ternary_named(from))
-        return npk_fail(err, NPK_ERR_USAGE,
-                        "cannot read '%s'; expected t2, pb16i, t2s1, t2s2, " NPK_TERNARY_OPTIONS,
-                        from);
-    if (conversion->tensor)
-        NPK_TRY(open_tensor(input, job, arena, conversion, err));
-    else if (layout)
-        NPK_TRY(open_image(input, arena, layout, conversion, err));
-    else
-        NPK_TRY(open_bare(input, arena, conversion, err));
+    input->round_scale = job->options.round_scale;
+    NPK_TRY(conversion->tensor ? open_tensor(input, job, arena, conversion, err)
+                               : open_bare(input, arena, conversion, err));
     if (input->type && input->type->trailer_bytes)
         return read_tensor_scale(input, job->options.round_scale, err);
     return NPK_OK;

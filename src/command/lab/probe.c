@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "base/output.h"
+#include "base/half.h"
 #include "base/random.h"
 #include "command/lab/probe_matrix.h"
+#include "format/bare/array.h"
+#include "format/bare/extension.h"
 #include "format/image_file.h"
 #include "kernel/weights.h"
 
@@ -18,13 +20,41 @@ static const char *const pattern_names[ACTIVATION_PATTERNS] = {"random", "ones",
 typedef struct {
     npk_job *job;
     const npk_probe_request *request;
-    const npk_layout *layout;
+    npk_lab_format format;
+    const npk_layout *layout; /* of an image that is written */
     activation_pattern pattern;
+    npk_item item; /* of the activations */
     npk_path ref_path;
     npk_output matrix, ref, activations;
     npk_buffer band, slab, side_table;
     bool mode_1;
 } probe;
+
+static npk_status choose_formats(probe *p, npk_error *err)
+{
+    const npk_probe_request *r = p->request;
+    const char *name = r->format;
+    if (name)
+        NPK_TRY(npk_lab_format_named(name, &p->format, err));
+    if (r->output)
+        NPK_TRY(npk_output_format(r->output, NPK_LAB_FORMATS, "--format", &name, err));
+    NPK_TRY(npk_lab_format_named(name ? name : "t2s2", &p->format, err));
+    p->layout = r->output ? p->format.layout : NULL;
+    int least = p->format.kind ? 0 : -1, most = p->format.kind ? 15 : 1;
+    if (r->code < least || r->code > most)
+        return npk_fail(err, NPK_ERR_USAGE, "--code is %d; expected %d to %d for %s", r->code,
+                        least, most, p->format.name);
+
+    const char *item = NULL;
+    bool npy = r->activations && npk_has_extension(r->activations, ".npy");
+    if (r->activations && !npy)
+        NPK_TRY(npk_output_format(r->activations, "int8 bf16 f32", NULL, &item, err));
+    p->item = item              ? npk_item_named(item)
+              : !p->format.kind ? NPK_ITEM_I8
+              : npy             ? NPK_ITEM_F32
+                                : NPK_ITEM_BF16;
+    return NPK_OK;
+}
 
 static npk_status check_request(probe *p, npk_error *err)
 {
@@ -35,8 +65,7 @@ static npk_status check_request(probe *p, npk_error *err)
             return npk_fail(
                 err, NPK_ERR_USAGE,
                 "the activation pattern is '%s'; expected random, ones, lowest or index", pattern);
-    if (r->output)
-        NPK_TRY(npk_weights_format(r->format ? r->format : "t2s2", &p->layout, err));
+    NPK_TRY(choose_formats(p, err));
     if (r->output || r->locate)
         NPK_TRY(npk_weights_check_shape(p->layout, r->rows, r->cols, err));
     bool names_weight = r->locate || (r->output && r->pattern == NPK_PROBE_SINGLE);
@@ -57,12 +86,24 @@ static void make_band(const npk_probe_request *r, uint32_t band, uint8_t *t2)
         npk_t2_set_code(t2, r->n % NPK_T2_ROWS, r->k, r->code);
 }
 
-static npk_status write_t2(probe *p, uint8_t *t2, npk_error *err)
+static void make_q4_1_band(const npk_probe_request *r, uint32_t band, uint8_t *chunks)
 {
-    size_t bytes = npk_t2_band_bytes(p->request->cols);
-    for (uint32_t band = 0; band < p->request->rows / NPK_T2_ROWS; band++) {
-        make_band(p->request, band, t2);
-        NPK_TRY(npk_file_write(p->matrix.file, (uint64_t)band * bytes, t2, bytes, err));
+    if (r->pattern == NPK_PROBE_RANDOM)
+        npk_probe_random_q4_1(r->seed, band, r->cols, chunks);
+    else
+        npk_probe_uniform_q4_1(r->pattern == NPK_PROBE_UNIFORM ? r->code : 0, r->cols, chunks);
+    if (r->pattern == NPK_PROBE_SINGLE && r->n / NPK_BAND_ROWS == band) {
+        npk_position at = npk_q4_1_locate(r->cols, r->n % NPK_BAND_ROWS, r->k);
+        chunks[at.code_offset] = (uint8_t)(r->code << at.shift);
+    }
+}
+
+static npk_status write_bands(probe *p, uint8_t *tiles, npk_error *err)
+{
+    size_t bytes = npk_lab_bytes(p->format, NPK_BAND_ROWS, p->request->cols);
+    for (uint32_t band = 0; band < p->request->rows / NPK_BAND_ROWS; band++) {
+        (p->format.kind ? make_q4_1_band : make_band)(p->request, band, tiles);
+        NPK_TRY(npk_file_write(p->matrix.file, (uint64_t)band * bytes, tiles, bytes, err));
         NPK_TRY(npk_job_advance(p->job, bytes, 0, err));
     }
     return NPK_OK;
@@ -107,13 +148,22 @@ static int8_t activation_at(const probe *p, uint32_t m, uint32_t k)
     return (int8_t)(1 + k % INDEX_BASE);
 }
 
-static npk_status write_activations(probe *p, int8_t *row, npk_error *err)
+/* Every type holds an int8 exactly, so a seed gives the same numbers in each. */
+static npk_status write_activations(probe *p, uint64_t offset, uint8_t *row, npk_error *err)
 {
     uint32_t cols = p->request->cols;
-    for (uint32_t m = 0; m < p->request->m; m++) {
-        for (uint32_t k = 0; k < cols; k++)
-            row[k] = activation_at(p, m, k);
-        NPK_TRY(npk_file_write(p->activations.file, (uint64_t)m * cols, row, cols, err));
+    size_t bytes = cols * npk_item_types[p->item].bytes;
+    for (uint32_t m = 0; m < p->request->m; m++, offset += bytes) {
+        for (size_t k = 0; k < cols; k++) {
+            int8_t value = activation_at(p, m, (uint32_t)k);
+            if (p->item == NPK_ITEM_I8)
+                row[k] = (uint8_t)value;
+            else if (p->item == NPK_ITEM_BF16)
+                npk_store_u16(row + 2 * k, npk_f32_to_bf16(value));
+            else
+                npk_store_f32(row + 4 * k, value);
+        }
+        NPK_TRY(npk_file_write(p->activations.file, offset, row, bytes, err));
         NPK_TRY(npk_job_advance(p->job, cols, 0, err));
     }
     return NPK_OK;
@@ -124,8 +174,8 @@ static npk_status write_files(probe *p, npk_error *err)
 {
     const npk_probe_request *r = p->request;
     bool force = p->job->options.force;
-    uint64_t matrix_bytes = r->output ? npk_weights_bytes(p->layout, r->rows, r->cols) : 0;
-    uint64_t activation_bytes = r->activations ? (uint64_t)r->m * r->cols : 0;
+    uint64_t matrix_bytes = r->output ? npk_lab_bytes(p->format, r->rows, r->cols) : 0;
+    uint64_t activation_bytes = r->activations ? (uint64_t)r->m * r->cols : 0, offset = 0;
     if (p->layout)
         NPK_TRY(npk_image_ref_path(&p->ref_path, r->output, err));
     if (npk_equal(r->output, r->activations) || npk_equal(r->output, p->ref_path.text) ||
@@ -137,17 +187,17 @@ static npk_status write_files(probe *p, npk_error *err)
     if (p->layout)
         NPK_TRY(npk_output_begin_file(&p->ref, p->ref_path.text, force, 0, err));
     if (r->activations)
-        NPK_TRY(
-            npk_output_begin_file(&p->activations, r->activations, force, activation_bytes, err));
+        NPK_TRY(npk_array_begin(&p->activations, r->activations, force, p->item, r->m, r->cols,
+                                &offset, err));
 
-    void *band = npk_buffer_reserve(&p->band, npk_t2_band_bytes(r->cols));
+    void *band = npk_buffer_reserve(&p->band, (size_t)NPK_BAND_ROWS * r->cols); /* ample for each */
     if (!band)
         return npk_no_memory(err);
     npk_job_begin(p->job, "writing", matrix_bytes + activation_bytes);
     if (r->output)
-        NPK_TRY(p->layout ? write_image(p, band, err) : write_t2(p, band, err));
+        NPK_TRY(p->layout ? write_image(p, band, err) : write_bands(p, band, err));
     if (r->activations)
-        NPK_TRY(write_activations(p, band, err));
+        NPK_TRY(write_activations(p, offset, band, err));
 
     npk_output *outputs[] = {&p->ref, &p->matrix, &p->activations};
     for (size_t i = 0; i < NPK_COUNT(outputs); i++)
@@ -156,33 +206,36 @@ static npk_status write_files(probe *p, npk_error *err)
     return NPK_OK;
 }
 
-static npk_json *describe_position(const npk_probe_request *r, const npk_layout *layout)
+static npk_json *describe_position(const npk_probe_request *r, npk_lab_format format)
 {
-    npk_position at = npk_image_locate(layout, r->rows, r->cols, r->n, r->k);
+    npk_position at = format.kind ? npk_q4_1_locate(r->cols, r->n, r->k)
+                                  : npk_image_locate(format.layout, r->rows, r->cols, r->n, r->k);
     npk_json *row = npk_json_object();
-    npk_json_put_string(row, "format", npk_weights_format_name(layout));
+    npk_json_put_string(row, "format", format.name);
     npk_json_put_int(row, "tile", at.tile);
     npk_json_put_int(row, "byte", at.code_offset);
     npk_json_put_int(row, "byte_in_tile",
-                     at.code_offset % (layout ? layout->tile_bytes : NPK_T2_TILE_BYTES));
+                     at.code_offset % npk_lab_bytes(format, NPK_T2_ROWS, NPK_T2_COLS));
     npk_json_put_int(row, "lane", at.shift / at.bits);
     npk_json_put_int(row, "lane_bits", at.bits);
     npk_json_put_int(row, "scale_byte", at.scale_offset);
     return row;
 }
 
-static npk_json *describe_weight(const npk_probe_request *r)
+static npk_json *describe_weight(const npk_probe_request *r, npk_lab_format format)
 {
     npk_json *weight = npk_json_object(), *positions = npk_json_array();
     npk_json_put_int(weight, "n", r->n);
     npk_json_put_int(weight, "k", r->k);
-    npk_json_push(positions, describe_position(r, NULL));
-    if (r->rows && r->rows % NPK_IMAGE_ROWS == 0) {
+    npk_json_push(positions,
+                  describe_position(r, format.kind ? format : (npk_lab_format){.name = "t2"}));
+    if (!format.kind && r->rows && r->rows % NPK_IMAGE_ROWS == 0) {
         uint32_t core = r->n * NPK_IMAGE_COLUMNS * NPK_IMAGE_COLUMN_CORES / r->rows;
         npk_json_put_int(weight, "core", core);
         npk_json_put_int(weight, "column", core / NPK_IMAGE_COLUMN_CORES);
         for (size_t i = 0; i < NPK_LAYOUTS; i++)
-            npk_json_push(positions, describe_position(r, &npk_layouts[i]));
+            npk_json_push(positions, describe_position(r, (npk_lab_format){npk_layouts[i].name,
+                                                                           &npk_layouts[i], NULL}));
     }
     npk_json_put(weight, "positions", positions);
     return weight;
@@ -200,7 +253,7 @@ static npk_json *describe(const probe *p)
     if (r->output) {
         npk_json *matrix = npk_json_object();
         npk_json_put_string(matrix, "path", r->output);
-        npk_json_put_string(matrix, "format", npk_weights_format_name(p->layout));
+        npk_json_put_string(matrix, "format", p->format.name);
         npk_json_put_string(matrix, "pattern", matrix_patterns[r->pattern]);
         if (r->pattern != NPK_PROBE_RANDOM)
             npk_json_put_int(matrix, "code", r->code);
@@ -214,11 +267,12 @@ static npk_json *describe(const probe *p)
         npk_json *activations = npk_json_object();
         npk_json_put_string(activations, "path", r->activations);
         npk_json_put_string(activations, "pattern", pattern_names[p->pattern]);
+        npk_json_put_string(activations, "type", npk_item_types[p->item].name);
         npk_json_put_int(activations, "m", r->m);
         npk_json_put(report, "activations", activations);
     }
     if (r->locate)
-        npk_json_put(report, "weight", describe_weight(r));
+        npk_json_put(report, "weight", describe_weight(r, p->format));
     return report;
 }
 

@@ -16,11 +16,12 @@ typedef struct {
     uint32_t rows, cols; /* activations alone need no `rows` */
     uint64_t seed;
 
-    const char *output, *format; /* a matrix; NULL for t2s2. An image gets its .ref beside it. */
+    const char *output,
+        *format; /* by default the extension's, or else t2s2; an image gets its .ref */
     npk_probe_pattern pattern;
     int code;
 
-    const char *activations; /* int8 [m][cols] */
+    const char *activations; /* [m][cols], by the extension; or else int8, and bf16 for q4_1 */
     uint32_t m;
     const char *activation_pattern; /* "random" (or NULL), "ones", "lowest" or "index" */
 
