@@ -61,7 +61,7 @@ static const cli_flag flags[] = {
     {"temperature", 0, "T", "sample at this temperature (default: 0, greedy)"},
     CLI_FLAGS_SAMPLING,
     {"ignore-stop", 0, NULL, "go on past stop tokens"},
-    {"logits", 0, "FILE", "write float32 [positions][vocabulary] for the prompt"},
+    {"logits", 0, "FILE", "write float32 [positions][vocabulary] for the prompt, raw or .npy"},
     CLI_FLAG_FLOAT,
     CLI_FLAG_AS,
     CLI_FLAG_TARGET,

@@ -23,7 +23,7 @@ typedef struct {
     bool ignore_stops;
     double temperature; /* 0 takes the likeliest token */
     uint64_t seed;
-    const char *logits_path; /* gets float32 [positions][vocabulary] for the prompt; or NULL */
+    const char *logits_path; /* gets the prompt's f32 [positions][vocabulary], raw or .npy */
 
     /* Gets the text as it comes: whole characters of UTF-8, or ids if there is no tokenizer. */
     void (*emit)(void *user, const char *text, size_t size);

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/output.h"
 #include "command/run/speaker.h"
+#include "format/bare/array.h"
+#include "format/bare/extension.h"
 
 static npk_status encode(const npk_encoder *encoder, const npk_passage *prompt, npk_tokens *tokens,
                          npk_error *err)
@@ -48,8 +49,10 @@ static npk_status generate(npk_speaker *s, const npk_generate_request *request, 
     NPK_TRY(encode(&s->encoder, &prompt, tokens, err));
     if (request->logits_path) {
         NPK_TRY(check_logits_path(s->model, request->logits_path, err));
-        NPK_TRY(npk_output_begin_file(logits, request->logits_path, s->job->options.force,
-                                      tokens->count * s->model->dims.vocab * sizeof(float), err));
+        const char *format = NULL;
+        NPK_TRY(npk_output_format(request->logits_path, "f32", NULL, &format, err));
+        NPK_TRY(npk_array_begin(logits, request->logits_path, s->job->options.force, NPK_ITEM_F32,
+                                tokens->count, s->model->dims.vocab, &s->logits_at, err));
         s->logits_file = logits->file;
     }
     NPK_TRY(npk_speaker_answer(s, tokens, 0, err));

@@ -31,7 +31,7 @@ static npk_status save_logits(npk_speaker *s, size_t first, uint32_t count, npk_
     for (uint32_t at = 0; at < count; at += NPK_LOGIT_ROWS) {
         uint32_t rows = NPK_MIN(count - at, NPK_LOGIT_ROWS);
         NPK_TRY(npk_net_logits(s->net, at, rows, s->logits, err));
-        NPK_TRY(npk_file_write(s->logits_file, (first + at) * row_bytes, s->logits,
+        NPK_TRY(npk_file_write(s->logits_file, s->logits_at + (first + at) * row_bytes, s->logits,
                                rows * row_bytes, err));
     }
     return NPK_OK;

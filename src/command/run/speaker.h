@@ -16,6 +16,7 @@ typedef struct {
     void (*emit)(void *user, const char *text, size_t size); /* or NULL */
     void *emit_user;
     npk_file *logits_file; /* gets those of the prompt; or NULL */
+    uint64_t logits_at;    /* where in it they start */
 
     npk_arena arena;
     npk_model *model;
