@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from hf_folder import checkpoint
 from numpy.lib import format as npy
 from program import refusal, report, run
+from talking_models import logits_of
 
 K, N, M = 512, 96, 5
 VALUES = np.random.default_rng(1).integers(0, 100, (70, 45))
@@ -141,3 +143,9 @@ def test_a_devices_output(tmp_path, multiply):
     assert report(*command, status=1)["expect"]["first"]["found"] == 2**62 + 1
     np.save(tmp_path / "d.npy", s[1:])
     assert "is int64 [4][96]; expected sums of M = 5 by N = 96" in refusal(*command)
+
+
+def test_logits_are_the_same_raw_or_as_an_array(tmp_path):
+    source = checkpoint("qwen3").save(tmp_path / "source")
+    run("run", source, "--tokens", "1,2,3", "-n", 0, "--logits", tmp_path / "logits.npy")
+    assert np.array_equal(np.load(tmp_path / "logits.npy"), logits_of(source, [1, 2, 3]))
