@@ -3,11 +3,18 @@ project(npu-pack VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Turns language models into the files that AMD's XDNA NPUs run")
 
 include(GNUInstallDirs)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libcurl libcrypto)
-pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
-pkg_check_modules(CMOCKA QUIET cmocka)
+if(WIN32)
+    include(packaging/windows/platform.cmake)
+else()
+    find_package(PkgConfig REQUIRED)
+    find_package(Threads REQUIRED)
+    pkg_check_modules(NPK_DEPS REQUIRED IMPORTED_TARGET
+                      json-c libpcre2-8 libutf8proc libcurl libcrypto)
+    pkg_check_modules(XXHASH REQUIRED libxxhash) # used as a header only
+    pkg_check_modules(CMOCKA QUIET cmocka)
+    set(NPK_LIBRARIES PkgConfig::NPK_DEPS Threads::Threads m)
+    set(NPK_OTHER_PORT "/windows/[^/]*$")
+endif()
 
 option(NPK_WERROR "Treat warnings as errors" OFF)
 option(NPK_TESTS "Build the tests and benchmarks" ${CMOCKA_FOUND})
@@ -38,7 +45,7 @@ set(NPK_AVX2_FLAGS -mavx2 -mfma -mf16c -mbmi -mbmi2)
 set(NPK_AVX512_FLAGS ${NPK_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vbmi
                      -mavx512vnni)
 file(GLOB_RECURSE NPK_SOURCES CONFIGURE_DEPENDS src/*.c)
-list(FILTER NPK_SOURCES EXCLUDE REGEX "/x86/[^/]*$")
+list(FILTER NPK_SOURCES EXCLUDE REGEX "/x86/[^/]*$|${NPK_OTHER_PORT}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(NPK_X86 ON)
     add_compile_definitions(NPK_X86=1)
@@ -49,12 +56,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 add_library(npupack_objects OBJECT ${NPK_SOURCES} ${NPK_AVX2_SOURCES} ${NPK_AVX512_SOURCES})
-target_link_libraries(npupack_objects PRIVATE PkgConfig::NPK_DEPS Threads::Threads)
+target_link_libraries(npupack_objects PRIVATE ${NPK_LIBRARIES})
 
 add_library(npupack SHARED $<TARGET_OBJECTS:npupack_objects>)
 set_target_properties(npupack PROPERTIES VERSION ${PROJECT_VERSION}
                                          SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_libraries(npupack PRIVATE PkgConfig::NPK_DEPS Threads::Threads m)
+target_link_libraries(npupack PRIVATE ${NPK_LIBRARIES})
 target_link_options(npupack PRIVATE
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/exports.map)
 
@@ -63,7 +70,7 @@ set(NPK_PRIVATE_LIBRARIES ${NPK_DEPS_LDFLAGS} ${CMAKE_THREAD_LIBS_INIT} -lm)
 add_library(npupack_static STATIC $<TARGET_OBJECTS:npupack_objects>)
 set_target_properties(npupack_static PROPERTIES OUTPUT_NAME npupack EXPORT_NAME static)
 target_link_libraries(npupack_static PUBLIC
-                      "$<BUILD_INTERFACE:PkgConfig::NPK_DEPS;Threads::Threads;m>"
+                      "$<BUILD_INTERFACE:${NPK_LIBRARIES}>"
                       "$<INSTALL_INTERFACE:${NPK_PRIVATE_LIBRARIES}>")
 
 file(GLOB NPK_CLI_SOURCES CONFIGURE_DEPENDS cli/*.c cli/commands/*.c)
@@ -74,10 +81,16 @@ add_executable(npu-pack cli/main.c)
 target_link_libraries(npu-pack PRIVATE cli_objects npupack_static)
 
 add_custom_target(product DEPENDS npu-pack npupack npupack_static)
-add_subdirectory(packaging)
+if(WIN32)
+    add_subdirectory(packaging/windows)
+else()
+    add_subdirectory(packaging)
+endif()
 
 if(NPK_TESTS)
     enable_testing()
     add_subdirectory(tests)
+endif()
+if(NPK_TESTS AND NOT WIN32)
     add_subdirectory(bench)
 endif()

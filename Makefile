@@ -7,12 +7,16 @@ JOBS        ?= $(shell nproc)
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE   = cmake --build $(BUILD) -j $(JOBS)
 VENV      = $(BUILD)/venv
+WINDOWS   = $(BUILD)/windows
 C_FILES   = $(shell find include src cli tests examples bench packaging -name '*.[ch]')
+WINDOWS_C = $(wildcard src/*/windows/*.c tests/*/windows/*.c)
+TIDY      = xargs -n 4 -P $(JOBS) clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 SCRIPTS   = .ci/run $(shell find scripts tests -name '*.sh')
 export NPK_PROGRAM = $(abspath $(BUILD))/npu-pack
 
 .NOTPARALLEL:
 .PHONY: all demo test test-download test-peers fuzz lint format bench install package clean help
+.PHONY: windows test-windows lint-windows
 
 all: ## build build/npu-pack and the libraries
 	@scripts/deps.sh --check build
@@ -42,8 +46,10 @@ lint: deps-lint configured $(VENV)/ready ## check format, folder order and stati
 	@$(VENV)/bin/ruff format --check --quiet . && $(VENV)/bin/ruff check --quiet .
 	@for folder in tests bench; do \
 	    $(VENV)/bin/mypy $$(find $$folder -name '*.py' ! -name 'test_*') || exit; done
-	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) \
-	    clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+	@echo $(filter-out $(WINDOWS_C),$(filter %.c,$(C_FILES))) | $(TIDY) -p $(BUILD)
+
+lint-windows: deps-lint $(WINDOWS)/build.ninja ## analyse the files that only Windows compiles
+	@echo $(WINDOWS_C) | $(TIDY) -p $(WINDOWS) --extra-arg=--target=x86_64-w64-mingw32
 
 format: deps-lint $(VENV)/ready ## format the C and the Python in place
 	@clang-format -i $(C_FILES) && $(VENV)/bin/ruff format --quiet .
@@ -57,6 +63,15 @@ install: all ## install under $(DESTDIR)$(PREFIX)
 
 package: deps-package all ## build a .deb and a source tarball
 	@$(COMPILE) --target package tarball
+
+windows: $(WINDOWS)/build.ninja ## cross-build build/windows/npu-pack.exe, the DLL and their zip
+	@cmake --build $(WINDOWS) -j $(JOBS) --target package
+
+test-windows: deps-wine configured all windows $(VENV)/ready ## test the Windows build under Wine
+	@$(COMPILE) --target windows_renames
+	@cmake --build $(WINDOWS) -j $(JOBS)
+	scripts/with-wine.sh $(WINDOWS)/wine ctest --test-dir $(WINDOWS) -j $(JOBS) --output-on-failure
+	scripts/with-wine.sh $(WINDOWS)/wine $(VENV)/bin/pytest tests/windows
 
 clean: ## remove everything that was built
 	rm -rf $(BUILD)
@@ -73,6 +88,13 @@ configured: deps-test
 
 everything: configured
 	@$(COMPILE)
+
+$(WINDOWS)/libraries/ready: scripts/windows-libraries.sh | deps-windows
+	@$< $(@D)
+
+$(WINDOWS)/build.ninja: $(WINDOWS)/libraries/ready deps-windows
+	@cmake -S . -B $(WINDOWS) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) \
+	    --toolchain packaging/windows/toolchain.cmake >/dev/null
 
 $(VENV)/ready: tests/requirements.txt
 $(VENV)-peers/ready: tests/requirements-peers.txt

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/os.h"
 #include "commands.h"
 #include "terminal.h"
 
@@ -106,6 +107,10 @@ int main(int argc, char **argv)
 {
     npk_error err = {0};
     cli c = {.err = &err};
+    if (!(argv = npk_os_begin_program(&argc, argv))) {
+        cli_print_error("out of memory");
+        return NPK_ERR_SYSTEM;
+    }
     for (int i = 1; i < argc; i++) /* known early, so that wrong usage is reported as JSON too */
         c.json |= npk_equal(argv[i], "--json");
 

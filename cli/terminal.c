@@ -30,7 +30,7 @@ void cli_terminal_begin(bool show_progress)
 void cli_raise_pending_signal(void)
 {
     if (pending_signal)
-        raise(pending_signal);
+        npk_os_end_by_interrupt(pending_signal);
 }
 
 bool cli_progress(void *user, const char *stage, uint64_t done, uint64_t total)

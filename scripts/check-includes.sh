@@ -45,8 +45,8 @@ find include src cli -name '*.[ch]' -exec awk \
                  !(is_lab && quoted[2] ~ /^command\/lab\//))
             complain("the program uses npupack/ and base/, and the lab commands command/lab/")
     }
-    /^#[ ]*include <(unistd|fcntl|dirent|pthread|sched|sys\/.*)\.h>/ &&
-    FILENAME != "src/base/os_posix.c" {
+    /^#[ ]*include (<(unistd|fcntl|dirent|pthread|sched|sys\/.*|windows|io)\.h>|"base\/windows\/)/ &&
+    FILENAME != "src/base/os_posix.c" && part != "windows" {
         complain("the operating system is reached through base/os.h")
     }
     END { exit failed }

@@ -33,6 +33,9 @@ package program:git                             git             git             
 ci      program:c++                             g++             gcc-c++            gcc
 ci      program:zsh                             zsh             zsh                zsh
 ci      clang-header:sanitizer/asan_interface.h libclang-rt-dev compiler-rt        compiler-rt
+windows program:x86_64-w64-mingw32-gcc          gcc-mingw-w64-x86-64-win32 mingw64-gcc mingw-w64-gcc
+windows program:xz                              xz-utils        xz                 xz
+wine    program:wine                            wine            wine               wine
 END
 }
 

@@ -22,7 +22,8 @@ static const char *ask(void *user)
     for (int byte = '\n'; !t->line.length && byte != EOF;) {
         if (npk_os_is_terminal(stdin))
             fputs("\n> ", stderr);
-        while ((byte = getchar()) != EOF && byte != '\n' && t->line.length < MAX_INPUT_BYTES)
+        while ((byte = npk_os_next_input()) != EOF && byte != '\n' &&
+               t->line.length < MAX_INPUT_BYTES)
             npk_text_add(&t->line, &(char){(char)byte}, byte != '\r');
     }
     return t->line.length && !ferror(stdin) ? t->line.data : NULL;

@@ -1,5 +1,5 @@
 #include "install.h"
-#include "base/text.h"
+#include "base/shell.h"
 #include "commands.h"
 #include "print.h"
 
@@ -47,8 +47,12 @@ void cli_render_installed(const npk_json *report)
     printf("\nNext, run this%s:\n", npk_json_next(environment, &any)
                                         ? ", and keep the exports in your shell's profile"
                                         : "");
-    for (npk_json_member m = {0}; npk_json_next(environment, &m);)
-        printf("  export %s=%s\n", m.key, npk_shell_word(npk_json_as_string(m.value, "")).text);
+    for (npk_json_member m = {0}; npk_json_next(environment, &m);) {
+        npk_text line = {0};
+        npk_shell_add_export(&line, m.key, npk_json_as_string(m.value, ""));
+        printf("  %s\n", npk_text_get(&line));
+        npk_text_free(&line);
+    }
     printf("  %s\n", npk_json_get_string(report, "command", ""));
 }
 

@@ -10,7 +10,9 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(NPK_BUILDING)
+#define NPK_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define NPK_API __attribute__((visibility("default")))
 #else
 #define NPK_API

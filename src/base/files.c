@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 enum { COPY_BYTES = 256 << 10 };
+#define STAND_IN_MARK "npu-pack-copy.txt"
 
 static void close_file(void *file)
 {
@@ -286,7 +287,7 @@ npk_status npk_link_or_copy(npk_job *job, const char *from, const char *to, npk_
     if (npk_os_is_link(from)) {
         npk_path target;
         NPK_TRY(npk_os_read_link(&target, from, err));
-        return npk_os_symlink(target.text, to, err);
+        return npk_make_link(target.text, to, err);
     }
     NPK_TRY(copy_file(job, from, to, err));
     npk_os_copy_permissions(from, to);
@@ -311,4 +312,27 @@ npk_status npk_link_tree(const char *from, const char *to, npk_error *err)
     npk_arena_free(&arena);
     npk_os_copy_permissions(from, to);
     return status == NPK_OK ? npk_os_sync_dir(to, err) : status;
+}
+
+npk_status npk_make_link(const char *target, const char *path, npk_error *err)
+{
+    static const char words[] = "This copy stands in for a link. npu-pack may replace all of it.\n";
+    bool linked;
+    npk_path original, mark;
+    NPK_TRY(npk_os_symlink(target, path, &linked, err));
+    if (linked)
+        return NPK_OK;
+    NPK_TRY(npk_path_parent(&original, path, err));
+    NPK_TRY(npk_path_from(&original, original.text, target, err));
+    NPK_TRY(npk_os_resolve(&original, original.text, err));
+    NPK_TRY(npk_link_tree(original.text, path, err));
+    if (npk_os_kind(path) != NPK_DIRECTORY || npk_is_stand_in(path))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&mark, path, STAND_IN_MARK, err));
+    return npk_write_whole(mark.text, words, strlen(words), err);
+}
+
+bool npk_is_stand_in(const char *dir)
+{
+    return npk_is_real_directory(dir) && npk_dir_has(dir, STAND_IN_MARK);
 }

@@ -54,4 +54,9 @@ bool npk_is_real_directory(const char *path); /* and no link to one */
 npk_status npk_remove_tree(const char *path, npk_error *err);
 npk_status npk_link_tree(const char *from, const char *to, npk_error *err); /* or copies */
 
+/* A link at `path` to `target`. Where there can be none, a stand-in made of hard links or copies;
+ * a folder made so is marked as one. */
+npk_status npk_make_link(const char *target, const char *path, npk_error *err);
+bool npk_is_stand_in(const char *dir);
+
 #endif

@@ -1,5 +1,4 @@
-/* Every call to the operating system. A port replaces os_posix.c, and the spelling of paths in
- * path.c. */
+/* Every call to the operating system. os_posix.c and windows/ implement it. All text is UTF-8. */
 #ifndef NPK_BASE_OS_H
 #define NPK_BASE_OS_H
 
@@ -9,6 +8,19 @@
 #include "base/collections.h"
 #include "base/path.h"
 #include "base/text.h"
+
+typedef struct {
+    bool is_windows;
+    const char *separators;     /* within a path; '/' is always one */
+    const char *list_separator; /* between the folders of PATH */
+    const char *program_suffix, *home_variable, *temporary_variable;
+} npk_os_customs;
+
+extern const npk_os_customs npk_os;
+
+/* The length of "/", or on Windows also of "C:", "C:\" or "\\server\share\"; 0 if `path` has none.
+ */
+size_t npk_os_root_length(const char *path);
 
 /* Reads and writes name their offset, so many threads may share a file. */
 typedef struct npk_file npk_file;
@@ -31,6 +43,7 @@ npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size
 npk_status npk_file_write(npk_file *file, uint64_t offset, const void *data, size_t size,
                           npk_error *err);
 npk_status npk_file_sync(npk_file *file, npk_error *err);
+void npk_file_allow_holes(npk_file *file); /* what is never written then takes no room */
 
 /* The whole file, read-only, until it is closed. For the kernels' callers alone. */
 npk_status npk_file_map(npk_file *file, const uint8_t **data, npk_error *err);
@@ -52,23 +65,23 @@ bool npk_os_is_mount_point(const char *path);
 /* The names in `dir` as strings in `arena`, sorted, without "." and "..". */
 npk_status npk_os_list(const char *dir, npk_arena *arena, npk_list *names, npk_error *err);
 
-/* An existing path, made absolute and free of links. */
+/* An existing path, made absolute and free of links, and with forward slashes. */
 npk_status npk_os_resolve(npk_path *resolved, const char *path, npk_error *err);
 
 npk_status npk_os_make_dir(const char *path, npk_error *err);
 npk_status npk_os_sync_dir(const char *path, npk_error *err);
 npk_status npk_os_remove(const char *path, npk_error *err); /* a file, link or empty directory */
 npk_status npk_os_rename(const char *from, const char *to, npk_error *err);
-npk_status npk_os_symlink(const char *target, const char *path, npk_error *err);
 npk_status npk_os_read_link(npk_path *target, const char *path, npk_error *err);
 
 /* Both do what they can: some file systems have no permissions. */
 void npk_os_copy_permissions(const char *from, const char *to);
 void npk_os_make_writable(const char *dir);
 
-/* These two clear *supported, and succeed, on a file system that cannot do it. */
+/* These three clear *supported, and succeed, on a file system that cannot do it. */
 npk_status npk_os_exchange(const char *a, const char *b, bool *supported, npk_error *err);
 npk_status npk_os_hard_link(const char *from, const char *to, bool *supported, npk_error *err);
+npk_status npk_os_symlink(const char *target, const char *path, bool *supported, npk_error *err);
 
 uint64_t npk_os_free_bytes(const char *dir); /* UINT64_MAX if unknown */
 const char *npk_os_env(const char *name);    /* NULL if unset or empty */
@@ -100,8 +113,15 @@ void npk_monitor_wake_all(npk_monitor *monitor);
 
 int npk_os_core_count(void); /* that this process may use */
 
-/* For the program alone. The handler gets the first Ctrl-C or request to end; a second kills. */
+/* The rest is for the program alone. This sets up the console, and returns main's arguments as
+ * UTF-8, or NULL if memory runs out. */
+char **npk_os_begin_program(int *argc, char **argv);
+
+/* The handler gets the first Ctrl-C or request to end; a second kills. */
 void npk_os_catch_interrupts(void (*handler)(int number));
+void npk_os_end_by_interrupt(int number);
+
+int npk_os_next_input(void); /* as getchar */
 bool npk_os_is_terminal(FILE *stream);
 
 #endif

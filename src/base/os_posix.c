@@ -28,6 +28,19 @@ struct npk_file {
     char path[];
 };
 
+const npk_os_customs npk_os = {
+    .separators = "/",
+    .list_separator = ":",
+    .program_suffix = "",
+    .home_variable = "HOME",
+    .temporary_variable = "TMPDIR",
+};
+
+size_t npk_os_root_length(const char *path)
+{
+    return *path == '/';
+}
+
 static npk_status fail_errno(npk_error *err, const char *path, const char *action)
 {
     char reason[128];
@@ -174,6 +187,11 @@ npk_status npk_file_sync(npk_file *file, npk_error *err)
     return fsync(file->fd) == 0 || errno == EINVAL ? NPK_OK : fail_errno(err, file->path, "flush");
 }
 
+void npk_file_allow_holes(npk_file *file)
+{
+    (void)file; /* every file may have them */
+}
+
 npk_status npk_file_map(npk_file *file, const uint8_t **data, npk_error *err)
 {
     if (!file->mapping && file->size) {
@@ -291,8 +309,9 @@ npk_status npk_os_rename(const char *from, const char *to, npk_error *err)
     return rename(from, to) == 0 ? NPK_OK : fail_errno(err, to, "move into place");
 }
 
-npk_status npk_os_symlink(const char *target, const char *path, npk_error *err)
+npk_status npk_os_symlink(const char *target, const char *path, bool *supported, npk_error *err)
 {
+    *supported = true;
     return symlink(target, path) == 0 ? NPK_OK : fail_errno(err, path, "link");
 }
 
@@ -477,6 +496,12 @@ int npk_os_core_count(void)
     return (int)NPK_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1); /* more cores than the set holds */
 }
 
+char **npk_os_begin_program(int *argc, char **argv)
+{
+    (void)argc;
+    return argv;
+}
+
 void npk_os_catch_interrupts(void (*handler)(int number))
 {
     struct sigaction action = {.sa_handler = handler, .sa_flags = (int)SA_RESETHAND};
@@ -488,6 +513,16 @@ void npk_os_catch_interrupts(void (*handler)(int number))
             sigaction(numbers[i], &action, NULL);
     }
     signal(SIGXFSZ, SIG_IGN); /* a file size limit becomes an ordinary write error */
+}
+
+void npk_os_end_by_interrupt(int number)
+{
+    raise(number);
+}
+
+int npk_os_next_input(void)
+{
+    return getchar();
 }
 
 bool npk_os_is_terminal(FILE *stream)

@@ -18,9 +18,16 @@ npk_status npk_path_printf(npk_path *path, npk_error *err, const char *format, .
     return NPK_OK;
 }
 
+static bool is_separator(char letter)
+{
+    return letter && strchr(npk_os.separators, letter);
+}
+
 npk_status npk_path_join(npk_path *path, const char *dir, const char *name, npk_error *err)
 {
-    return npk_path_printf(path, err, "%s%s%s", dir, npk_ends_with(dir, "/") ? "" : "/", name);
+    size_t length = strlen(dir);
+    bool is_joined = length && is_separator(dir[length - 1]);
+    return npk_path_printf(path, err, "%s%s%s", dir, is_joined ? "" : "/", name);
 }
 
 npk_status npk_path_from(npk_path *path, const char *dir, const char *name, npk_error *err)
@@ -32,11 +39,12 @@ npk_status npk_path_from(npk_path *path, const char *dir, const char *name, npk_
 /* Finds the last component as [*start, *end). */
 static void last_component(const char *path, int *start, int *end)
 {
+    int root = (int)npk_os_root_length(path);
     *end = (int)strnlen(path, sizeof(npk_path));
-    while (*end > 1 && path[*end - 1] == '/')
+    while (*end > root && is_separator(path[*end - 1]))
         --*end;
     *start = *end;
-    while (*start > 0 && path[*start - 1] != '/')
+    while (*start > root && !is_separator(path[*start - 1]))
         --*start;
 }
 
@@ -53,18 +61,20 @@ npk_status npk_path_parent(npk_path *path, const char *of, npk_error *err)
     last_component(of, &start, &end);
     if (start == 0)
         return npk_path_printf(path, err, ".");
-    return npk_path_printf(path, err, "%.*s", start > 1 ? start - 1 : 1, of);
+    return npk_path_printf(path, err, "%.*s", start - (start > (int)npk_os_root_length(of)), of);
 }
 
 const char *npk_path_file_name(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    const char *name = path + strlen(path);
+    while (name > path && !is_separator(name[-1]))
+        name--;
+    return name;
 }
 
 bool npk_path_is_absolute(const char *path)
 {
-    return *path == '/';
+    return npk_os_root_length(path) > 0;
 }
 
 bool npk_path_goes_up(const char *path)
@@ -80,7 +90,8 @@ bool npk_path_goes_up(const char *path)
 
 bool npk_path_is_entry_name(const char *name)
 {
-    return npk_path_stays_inside(name) && !strchr(name, '/') && !npk_equal(name, ".");
+    return npk_path_stays_inside(name) && !strpbrk(name, npk_os.separators) &&
+           !npk_equal(name, ".");
 }
 
 bool npk_path_stays_inside(const char *name)

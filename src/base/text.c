@@ -86,8 +86,7 @@ void npk_text_quote(npk_text *text, const char *bytes, size_t length)
     npk_text_add(text, "\"", 1);
 }
 
-/* The length of the character at `at`, or 0 if it is a control or no UTF-8. */
-static size_t printable_length(const char *at, size_t left)
+size_t npk_printable_length(const char *at, size_t left)
 {
     const uint8_t *byte = (const uint8_t *)at;
     size_t run = npk_utf8_length(at, left);
@@ -95,35 +94,11 @@ static size_t printable_length(const char *at, size_t left)
     return c1_control || *byte < 0x20 || *byte == 0x7F ? 0 : run;
 }
 
-/* Single quotes hold anything that prints. $'..' spells the rest. */
-npk_word npk_shell_word(const char *path)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,:/@";
-    npk_word word;
-    size_t length = strlen(path), printed = 0, run;
-    while (printed < length && (run = printable_length(path + printed, length - printed)))
-        printed += run;
-    bool spelt = printed < length, quoted = !length || strspn(path, plain) < length;
-    char *to = word.text, *end = word.text + sizeof word.text - 8;
-    to += snprintf(to, 8, "%s%s", spelt ? "$'" : quoted ? "'" : "", *path == '-' ? "./" : "");
-    for (const uint8_t *byte = (const uint8_t *)path; *byte && to < end; byte++) {
-        if (spelt && !strchr(plain, *byte))
-            to += snprintf(to, 5, "\\%03o", *byte);
-        else if (*byte == '\'')
-            to += snprintf(to, 5, "'\\''");
-        else
-            *to++ = (char)*byte;
-    }
-    snprintf(to, 2, "%s", quoted ? "'" : "");
-    return word;
-}
-
 void npk_text_escape(npk_text *text, const char *name)
 {
     for (size_t at = 0, length = strlen(name); at < length;) {
         const uint8_t *byte = (const uint8_t *)name + at;
-        size_t run = printable_length(name + at, length - at);
+        size_t run = npk_printable_length(name + at, length - at);
         if (!run) {
             npk_text_printf(text, "\\x%02x", *byte);
             run = 1;
@@ -153,6 +128,14 @@ void npk_text_free(npk_text *text)
 bool npk_equal(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) == 0;
+}
+
+bool npk_bytes_hold(const char *bytes, size_t size, const char *word)
+{
+    for (size_t at = 0, length = strlen(word); at + length <= size; at++)
+        if (bytes[at] == *word && memcmp(bytes + at, word, length) == 0)
+            return true;
+    return false;
 }
 
 bool npk_starts_with(const char *text, const char *prefix)

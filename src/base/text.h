@@ -36,6 +36,7 @@ const char *npk_text_get(const npk_text *text); /* never NULL */
 void npk_text_free(npk_text *text);
 
 bool npk_equal(const char *a, const char *b); /* false if either is NULL */
+bool npk_bytes_hold(const char *bytes, size_t size, const char *word);
 bool npk_starts_with(const char *text, const char *prefix);
 bool npk_ends_with(const char *text, const char *suffix);
 
@@ -45,5 +46,8 @@ bool npk_matches_any(const char *text, const char *patterns);
 
 /* The length of the UTF-8 sequence at `bytes`, or 0 if it is not a valid one. */
 size_t npk_utf8_length(const char *bytes, size_t available);
+
+/* The length of the character at `at`, or 0 if it is a control or no UTF-8. */
+size_t npk_printable_length(const char *at, size_t left);
 
 #endif

@@ -75,7 +75,9 @@ static npk_status fetch_blob(npk_repository *r, const npk_hub_file *file, const 
                       r->given, file->name);
 }
 
-static npk_status link_blob(const npk_repository *r, const npk_hub_file *file, npk_error *err)
+/* Without links of either kind the blob itself is moved, as the hub's own client does it. */
+static npk_status link_blob(const npk_repository *r, const npk_hub_file *file, const char *blob,
+                            npk_error *err)
 {
     npk_path link, target;
     NPK_TRY(npk_path_join(&link, r->snapshot.text, file->name, err));
@@ -85,7 +87,12 @@ static npk_status link_blob(const npk_repository *r, const npk_hub_file *file, n
     NPK_TRY(make_parent(link.text, err));
     if (npk_os_kind(link.text) == NPK_DANGLING)
         NPK_TRY(npk_os_remove(link.text, err));
-    return npk_repository_has(r, file) ? NPK_OK : npk_os_symlink(target.text, link.text, err);
+    bool linked = npk_repository_has(r, file);
+    if (!linked)
+        NPK_TRY(npk_os_symlink(target.text, link.text, &linked, err));
+    if (!linked)
+        NPK_TRY(npk_os_hard_link(blob, link.text, &linked, err));
+    return linked ? NPK_OK : npk_os_rename(blob, link.text, err);
 }
 
 static npk_status download(npk_repository *r, const npk_hub_file *file, npk_error *err)
@@ -94,11 +101,11 @@ static npk_status download(npk_repository *r, const npk_hub_file *file, npk_erro
     npk_file *lock;
     NPK_TRY(npk_path_printf(&blob, err, "%s/blobs/%s", r->folder.text, file->digest));
     NPK_TRY(take_lock(r, file->digest, &lock, err));
-    npk_status status = npk_os_kind(blob.text) == NPK_REGULAR
+    npk_status status = npk_os_kind(blob.text) == NPK_REGULAR || npk_repository_has(r, file)
                             ? NPK_OK
                             : fetch_blob(r, file, blob.text, npk_file_is_locked(lock), err);
     if (status == NPK_OK)
-        status = link_blob(r, file, err);
+        status = link_blob(r, file, blob.text, err);
     npk_file_close(lock);
     return status;
 }

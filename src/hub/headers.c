@@ -116,6 +116,7 @@ static npk_status outline_file(npk_repository *r, outline *o, const char *dir, n
     NPK_TRY(npk_make_dirs(parent.text, err));
     NPK_TRY(npk_file_create(o->path.text, &o->file, err));
     NPK_TRY(npk_arena_own(&r->arena, close_file, o->file, err));
+    npk_file_allow_holes(o->file);
     if (o->remote->size)
         NPK_TRY(npk_file_write(o->file, o->remote->size - 1, length, 1, err));
     if (!npk_hub_is_weights(o->remote)) {
@@ -140,9 +141,10 @@ static int by_name(const void *left, const void *right)
 npk_status npk_repository_outline(npk_repository *r, const npk_list *files, npk_path *dir,
                                   npk_error *err)
 {
-    const char *temporary = npk_os_env("TMPDIR") ? npk_os_env("TMPDIR") : "/tmp";
-    char *own = npk_arena_printf(&r->job->arena, "%s/npu-pack-headers-%llx", temporary,
-                                 (unsigned long long)npk_os_unique_number());
+    const char *temporary = npk_os_env(npk_os.temporary_variable);
+    char *own =
+        npk_arena_printf(&r->job->arena, "%s/npu-pack-headers-%llx", temporary ? temporary : "/tmp",
+                         (unsigned long long)npk_os_unique_number());
     outline *all = npk_arena_alloc(&r->arena, NPK_MIN(files->count, NPK_MAX_FILES), sizeof *all);
     if (!own || !all)
         return npk_no_memory(err);

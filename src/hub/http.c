@@ -3,11 +3,11 @@
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
+#include "hub/sha.h"
 
 enum { TRIES = 5, LONGEST_WAIT = 330, CONNECT_SECONDS = 20, STALL_SECONDS = 60, REDIRECTS = 8 };
 #define FIRST_WAIT 0.25 /* seconds; it doubles with each try that brings nothing */
@@ -186,23 +186,24 @@ npk_status npk_http_unescape(char *text, npk_error *err)
     return NPK_OK;
 }
 
-static npk_status hash(npk_job *job, EVP_MD_CTX *state, const npk_file *file, uint64_t size,
+static npk_status hash(npk_job *job, npk_sha *state, const npk_file *file, uint64_t size,
                        npk_error *err)
 {
     char piece[1 << 16];
     for (uint64_t at = 0, count; at < size; at += count) {
         count = NPK_MIN(size - at, sizeof piece);
         NPK_TRY(npk_file_read(file, at, piece, count, err));
-        EVP_DigestUpdate(state, piece, count);
+        npk_sha_add(state, piece, count);
         NPK_TRY(npk_job_advance(job, 0, 0, err));
     }
     return NPK_OK;
 }
 
-static void put_hex(const uint8_t *digest, size_t length, char *hex)
+static void end_in_hex(npk_sha *state, size_t digits, char *hex)
 {
-    *hex = '\0';
-    for (size_t i = 0; i < length; i++)
+    uint8_t digest[NPK_SHA256_DIGITS / 2] = {0};
+    npk_sha_end(state, digest, digits / 2);
+    for (size_t i = 0; i < digits / 2; i++)
         snprintf(hex + 2 * i, 3, "%02x", digest[i]);
 }
 
@@ -210,30 +211,24 @@ npk_status npk_file_digest(npk_job *job, const npk_file *file, uint64_t size, bo
                            char hex[NPK_SHA256_DIGITS + 1], npk_error *err)
 {
     char header[32];
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    EVP_MD_CTX *state = EVP_MD_CTX_new();
-    npk_status status =
-        state && EVP_DigestInit_ex(state, as_git_blob ? EVP_sha1() : EVP_sha256(), NULL)
-            ? NPK_OK
-            : npk_no_memory(err);
-    if (status == NPK_OK && as_git_blob)
-        EVP_DigestUpdate(state, header,
-                         (size_t)snprintf(header, sizeof header, "blob %" PRIu64, size) + 1);
-    if (status == NPK_OK && (status = hash(job, state, file, size, err)) == NPK_OK)
-        EVP_DigestFinal_ex(state, digest, &length);
-    EVP_MD_CTX_free(state);
-    put_hex(digest, length, hex);
+    npk_sha *state = npk_sha_begin(as_git_blob);
+    if (!state)
+        return npk_no_memory(err);
+    if (as_git_blob)
+        npk_sha_add(state, header,
+                    (size_t)snprintf(header, sizeof header, "blob %" PRIu64, size) + 1);
+    npk_status status = hash(job, state, file, size, err);
+    end_in_hex(state, as_git_blob ? NPK_SHA1_DIGITS : NPK_SHA256_DIGITS, hex);
     return status;
 }
 
 npk_status npk_sha256(const void *data, size_t size, char hex[NPK_SHA256_DIGITS + 1],
                       npk_error *err)
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    if (!EVP_Digest(data, size, digest, &length, EVP_sha256(), NULL))
+    npk_sha *state = npk_sha_begin(false);
+    if (!state)
         return npk_no_memory(err);
-    put_hex(digest, length, hex);
+    npk_sha_add(state, data, size);
+    end_in_hex(state, NPK_SHA256_DIGITS, hex);
     return NPK_OK;
 }

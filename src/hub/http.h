@@ -1,4 +1,4 @@
-/* HTTP, and the digests that the hub names files by. Only http.c knows the libraries. */
+/* HTTP, and the digests that the hub names files by. Only http.c knows libcurl. */
 #ifndef NPK_HUB_HTTP_H
 #define NPK_HUB_HTTP_H
 

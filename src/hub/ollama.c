@@ -13,7 +13,7 @@ static npk_status find_manifest(const char *name, npk_path *store, npk_path *man
                          : !strchr(slash + 1, '/') ? "registry.ollama.ai/"
                                                    : "";
     const char *named = npk_os_env("OLLAMA_MODELS"),
-               *homes[] = {npk_os_env("HOME"), "/usr/share/ollama"};
+               *homes[] = {npk_os_env(npk_os.home_variable), "/usr/share/ollama"};
     for (size_t i = 0; i < (named ? 1 : NPK_COUNT(homes)); i++) {
         NPK_TRY(named ? npk_path_printf(store, err, "%s", named)
                       : npk_path_printf(store, err, "%s/.ollama/models", homes[i] ? homes[i] : ""));

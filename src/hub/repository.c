@@ -20,10 +20,10 @@ static npk_status find_place(npk_path *path, const char *variable, const char *o
 {
     const char *named = npk_os_env(variable) || !older ? npk_os_env(variable) : npk_os_env(older);
     const char *own = npk_os_env("HF_HOME"), *caches = npk_os_env("XDG_CACHE_HOME"),
-               *home = npk_os_env("HOME");
+               *home = npk_os_env(npk_os.home_variable);
     const char *base = named ? named : own ? own : caches ? caches : "~/.cache";
     if (*base == '~' && !home)
-        return npk_fail(err, NPK_ERR_SYSTEM, "neither HF_HOME nor HOME is set");
+        return npk_fail(err, NPK_ERR_SYSTEM, "neither HF_HOME nor %s is set", npk_os.home_variable);
     return npk_path_printf(path, err, "%s%s%s%s", *base == '~' ? home : "", base + (*base == '~'),
                            named || own ? "" : "/huggingface", named ? "" : name);
 }

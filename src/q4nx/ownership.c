@@ -27,13 +27,14 @@ static npk_status leniently(npk_status status)
     return status == NPK_ERR_INPUT ? NPK_OK : status;
 }
 
-static npk_status judge_container(evidence *e, const char *path, npk_owner *owner, npk_error *err)
+static npk_status judge_container_in(npk_arena *arena, const evidence *e, const char *path,
+                                     npk_owner *owner, npk_error *err)
 {
     npk_safetensors *header;
-    NPK_TRY(npk_safetensors_open(&e->arena, path, &header, err));
+    NPK_TRY(npk_safetensors_open(arena, path, &header, err));
     const npk_file *file = header->files.items[0];
     uint64_t end = sizeof(uint64_t) + header->header_bytes, left = CHECKED_BYTES, found;
-    void *bytes = npk_arena_alloc(&e->arena, end, 1);
+    void *bytes = npk_arena_alloc(arena, end, 1);
     NPK_TRY(bytes ? npk_file_read(file, 0, bytes, end, err) : npk_no_memory(err));
     bool same = npk_hash(bytes, end) == e->manifest->header_checksum;
     for (size_t i = 0; same && i < header->entries.count; i++) {
@@ -50,6 +51,16 @@ static npk_status judge_container(evidence *e, const char *path, npk_owner *owne
     }
     *owner = same && end == npk_file_size(file) ? NPK_OURS : NPK_THEIRS;
     return NPK_OK;
+}
+
+/* The file is closed at once, since Windows renames no folder with an open file in it. */
+static npk_status judge_container(const evidence *e, const char *path, npk_owner *owner,
+                                  npk_error *err)
+{
+    npk_arena arena = {0};
+    npk_status status = judge_container_in(&arena, e, path, owner, err);
+    npk_arena_free(&arena);
+    return status;
 }
 
 /* An image is known by its name in the index and its length, so that a damaged one can be written

@@ -18,9 +18,16 @@ static const char *variable(const npk_target *runtime, const char *open_name)
     return runtime == &npk_oflm ? open_name : open_name + strlen("O");
 }
 
-static const char *opt_share(const npk_target *runtime)
+/* Where its installer puts the stock list. */
+static npk_path installed_share(const npk_target *runtime)
 {
-    return runtime == &npk_oflm ? "/opt/openflowlm/share/oflm" : "/opt/fastflowlm/share/flm";
+    npk_path share;
+    const char *programs = npk_os_env("ProgramFiles");
+    if (!npk_os.is_windows || npk_path_join(&share, programs ? programs : "C:/Program Files",
+                                            runtime->name, NULL) != NPK_OK)
+        npk_path_printf(&share, NULL, "/opt/%s/share/%s",
+                        runtime == &npk_oflm ? "openflowlm" : "fastflowlm", runtime->name);
+    return share;
 }
 
 /* Takes `dir` as the stock folder if it has a list, and none was found before. */
@@ -39,11 +46,11 @@ static npk_status try_share(npk_flm_home *home, const char *dir, npk_error *err)
 static npk_status try_beside_the_program(npk_flm_home *home, npk_error *err)
 {
     const char *dirs = npk_os_env("PATH");
-    for (size_t length; dirs && *dirs; dirs += length + (dirs[length] == ':')) {
+    for (size_t length; dirs && *dirs; dirs += length + (dirs[length] != '\0')) {
         npk_path path;
-        length = strcspn(dirs, ":");
-        if (npk_path_printf(&path, NULL, "%.*s/%s", (int)length, dirs, home->runtime->name) !=
-                NPK_OK ||
+        length = strcspn(dirs, npk_os.list_separator);
+        if (npk_path_printf(&path, NULL, "%.*s/%s%s", (int)length, dirs, home->runtime->name,
+                            npk_os.program_suffix) != NPK_OK ||
             npk_os_kind(path.text) != NPK_REGULAR)
             continue;
         NPK_TRY(npk_os_resolve(&path, path.text, err));
@@ -61,8 +68,8 @@ static npk_status find_stock(npk_flm_home *home, const char *share, npk_error *e
     if (share && !npk_dir_has(share, LIST_NAME))
         return npk_fail(err, NPK_ERR_SYSTEM, "%s has no " LIST_NAME, share);
     NPK_TRY(share ? try_share(home, share, err) : try_beside_the_program(home, err));
-    NPK_TRY(try_share(home, opt_share(home->runtime), err));
-    for (size_t i = 0; i < NPK_COUNT(usual); i++) {
+    NPK_TRY(try_share(home, installed_share(home->runtime).text, err));
+    for (size_t i = 0; !npk_os.is_windows && i < NPK_COUNT(usual); i++) {
         npk_path path;
         NPK_TRY(npk_path_join(&path, usual[i], home->runtime->name, err));
         NPK_TRY(try_share(home, path.text, err));
@@ -108,12 +115,13 @@ static npk_status read_environment(npk_flm_home *home, npk_error *err)
 static npk_status user_folder(const npk_target *runtime, const char *named, npk_path *folder,
                               npk_error *err)
 {
-    const char *user = npk_os_env("HOME");
+    const char *user = npk_os_env(npk_os.home_variable);
     if (!named && !user)
-        return npk_fail(err, NPK_ERR_SYSTEM, "neither %s nor HOME is set",
-                        variable(runtime, "OFLM_MODEL_PATH"));
+        return npk_fail(err, NPK_ERR_SYSTEM, "neither %s nor %s is set",
+                        variable(runtime, "OFLM_MODEL_PATH"), npk_os.home_variable);
+    const char *hidden = npk_os.is_windows && runtime == &npk_flm ? "." : ".config/";
     NPK_TRY(named ? npk_path_printf(folder, err, "%s", named)
-                  : npk_path_printf(folder, err, "%s/.config/%s", user, runtime->name));
+                  : npk_path_printf(folder, err, "%s/%s%s", user, hidden, runtime->name));
     return npk_os_kind(folder->text) == NPK_DIRECTORY ? npk_os_resolve(folder, folder->text, err)
                                                       : NPK_OK;
 }
@@ -142,7 +150,7 @@ npk_status npk_flm_home_find(npk_flm_home *home, const npk_target *runtime, cons
                     "cannot find %s's " LIST_NAME " by %s, beside %s, or in %s. Install %s, or "
                     "name the folder with --flm",
                     runtime->label, variable(runtime, "OFLM_CONFIG_PATH"), runtime->name,
-                    opt_share(runtime), runtime->label);
+                    installed_share(runtime).text, runtime->label);
 }
 
 static npk_status list_models(const npk_target *runtime, const char *share, npk_arena *arena,
@@ -203,6 +211,38 @@ npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_
                       home->runtime->label);
 }
 
+/* Moved away first, since half of one might have lost its mark and pass for the user's. */
+static npk_status remove_stand_in(const npk_flm_home *home, const char *path, npk_error *err)
+{
+    npk_path old;
+    if (!npk_is_stand_in(path))
+        return NPK_OK;
+    NPK_TRY(npk_path_join(&old, home->kernels.text, ".npk-old", err));
+    NPK_TRY(npk_remove_tree(old.text, err));
+    NPK_TRY(npk_os_rename(path, old.text, err));
+    npk_remove_tree(old.text, NULL);
+    return NPK_OK;
+}
+
+/* Made beside its place, so that a run that is cut short leaves no half of a stand-in there. */
+static npk_status put_link(const npk_flm_home *home, const char *name, const char *target,
+                           npk_error *err)
+{
+    npk_path link, fresh;
+    NPK_TRY(npk_path_join(&link, home->kernels.text, name, err));
+    NPK_TRY(npk_path_printf(&fresh, err, "%s/.%s.npk-new", home->kernels.text, name));
+    NPK_TRY(npk_remove_tree(fresh.text, err));
+    npk_status status = npk_make_link(target, fresh.text, err);
+    if (status == NPK_OK)
+        status = remove_stand_in(home, link.text, err);
+    if (status == NPK_OK)
+        status = npk_os_rename(fresh.text, link.text, err);
+    if (status != NPK_OK)
+        npk_remove_tree(fresh.text, NULL);
+    return status;
+}
+
+/* A stand-in does not follow an upgrade of the runtime, so it is made again. */
 static npk_status link_stock_kernels(const npk_flm_home *home, npk_arena *arena, npk_error *err)
 {
     npk_list names = {0};
@@ -212,8 +252,8 @@ static npk_status link_stock_kernels(const npk_flm_home *home, npk_arena *arena,
         npk_path target, link;
         NPK_TRY(npk_path_join(&target, home->stock_kernels.text, names.items[i], err));
         NPK_TRY(npk_path_join(&link, home->kernels.text, names.items[i], err));
-        if (npk_os_kind(link.text) == NPK_MISSING)
-            NPK_TRY(npk_os_symlink(target.text, link.text, err));
+        if (npk_os_kind(link.text) == NPK_MISSING || npk_is_stand_in(link.text))
+            NPK_TRY(put_link(home, names.items[i], target.text, err));
     }
     return NPK_OK;
 }
@@ -226,21 +266,14 @@ npk_status npk_flm_link_kernels(const npk_flm_home *home, const char *name, cons
     npk_status status = link_stock_kernels(home, &arena, err);
     npk_arena_free(&arena);
     NPK_TRY(status);
-
-    npk_path link, fresh;
-    NPK_TRY(npk_path_join(&link, home->kernels.text, name, err));
-    NPK_TRY(npk_path_printf(&fresh, err, "%s/.%s.npk-new", home->kernels.text, name));
-    NPK_TRY(npk_os_remove(fresh.text, err));
-    NPK_TRY(npk_os_symlink(target, fresh.text, err));
-    status = npk_os_rename(fresh.text, link.text, err);
-    if (status != NPK_OK)
-        npk_os_remove(fresh.text, NULL);
-    return status == NPK_OK ? npk_os_sync_dir(home->kernels.text, err) : status;
+    NPK_TRY(put_link(home, name, target, err));
+    return npk_os_sync_dir(home->kernels.text, err);
 }
 
 npk_status npk_flm_unlink_kernels(const npk_flm_home *home, const char *name, npk_error *err)
 {
     npk_path link;
     NPK_TRY(npk_path_join(&link, home->kernels.text, name, err));
-    return npk_os_is_link(link.text) ? npk_os_remove(link.text, err) : NPK_OK;
+    return npk_os_is_link(link.text) ? npk_os_remove(link.text, err)
+                                     : remove_stand_in(home, link.text, err);
 }

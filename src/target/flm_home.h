@@ -13,7 +13,7 @@ extern const npk_target *const npk_runtimes[]; /* those with such a home, then N
 
 typedef struct {
     const npk_target *runtime;
-    npk_path root;                      /* $FLM_MODEL_PATH, or ~/.config/flm */
+    npk_path root;                      /* $FLM_MODEL_PATH, or ~/.config/flm (Windows: ~/.flm) */
     npk_path stock_list, stock_kernels; /* "" where there is none */
     npk_path list, kernels;             /* the user's, which need not exist yet */
     bool list_is_named,

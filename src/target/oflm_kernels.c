@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/files.h"
+#include "base/shell.h"
 #include "target/oflm_signs.h"
 #include "target/target.h"
 #include "text/language.h"
@@ -138,11 +139,11 @@ npk_json *npk_oflm_kernels_json(const npk_oflm_kernels *kernels, const npk_model
     bool admitted = kernels->refusal.status == NPK_OK;
     bool buildable = admitted && kernels->unchecked.status == NPK_OK;
     npk_text command = {0}, summary = {0};
-    npk_word word = npk_shell_word(dir);
-    npk_text_printf(
-        &command,
-        "%spython open_kernels/export_qwen36_kernels.py --model-dir %s --out %s/" NPK_OFLM_SET,
-        buildable ? "" : "OPEN_KERNELS_UNVALIDATED=1 ", word.text, word.text);
+    if (!buildable)
+        npk_shell_add_setting(&command, "OPEN_KERNELS_UNVALIDATED", "1");
+    npk_text_printf(&command, "python open_kernels/export_qwen36_kernels.py --model-dir %s --out ",
+                    npk_shell_word(dir).text);
+    npk_shell_add_below(&command, dir, NPK_OFLM_SET);
     summarise(&summary, kernels, model, npk_text_get(&command));
     npk_json *verdict = command.failed || summary.failed ? NULL : npk_json_object();
     npk_json_put_optional(verdict, "spec_hash", kernels->hash.text[0] ? kernels->hash.text : NULL);

@@ -84,9 +84,15 @@ static void write_date_field(tpl_run *run, const struct tm *now, char letter, bo
         npk_tpl_printf(run, letter == 'b' ? "%.3s" : "%s", months[now->tm_mon]);
     } else if (letter == 'p') {
         npk_tpl_puts(run, now->tm_hour < 12 ? "AM" : "PM");
-    } else if (letter && strchr(padded ? "deHIjmMSyYFRT%" : "deHIjmMSyY", letter)) {
-        size_t size = strftime(digits, sizeof digits, (char[]){'%', letter, '\0'}, now), start = 0;
-        while (!padded && start + 1 < size && (digits[start] == '0' || digits[start] == ' '))
+    } else if (letter == 'e') { /* Windows' strftime lacks this, and F, R and T */
+        npk_tpl_printf(run, padded ? "%2d" : "%d", now->tm_mday);
+    } else if (letter && strchr(padded ? "dHIjmMSyYFRT%" : "dHIjmMSyY", letter)) {
+        const char *format = letter == 'F'   ? "%Y-%m-%d"
+                             : letter == 'R' ? "%H:%M"
+                             : letter == 'T' ? "%H:%M:%S"
+                                             : (char[]){'%', letter, '\0'};
+        size_t size = strftime(digits, sizeof digits, format, now), start = 0;
+        while (!padded && start + 1 < size && digits[start] == '0')
             start++;
         npk_tpl_write(run, digits + start, size - start);
     } else {

@@ -35,7 +35,8 @@ static npk_status keep_setting(walk *w, npk_json *into, npk_error *err)
     if (++w->settings > MAX_SETTINGS || w->settings_bytes > MAX_SETTINGS_BYTES)
         return npk_refuse(err, "%s: expected at most %d settings, of %d bytes together",
                           w->scanner.origin, MAX_SETTINGS, MAX_SETTINGS_BYTES);
-    w->outline->is_loose |= memmem(start, size, "NaN", 3) || memmem(start, size, "Infinity", 8);
+    w->outline->is_loose |=
+        npk_bytes_hold(start, size, "NaN") || npk_bytes_hold(start, size, "Infinity");
     if (*start == 'n') /* null */
         return NPK_OK;
     npk_json *value;

@@ -89,11 +89,11 @@ static void check_case(void **state, size_t index)
     t.options.pad = true;
     /* For the large cases, plain C and floats are left to the test of the codecs in memory. */
     for (npk_cpu cpu = large ? npk_cpu_native() : NPK_CPU_SCALAR; cpu <= npk_cpu_native(); cpu++) {
-        setenv("NPK_CPU", npk_cpu_name(cpu), 1);
+        host_set_variable("NPK_CPU", npk_cpu_name(cpu));
         for (t.options.threads = 1; t.options.threads <= 3; t.options.threads += large ? 2 : 1)
             check_routes(&t, !large);
     }
-    unsetenv("NPK_CPU");
+    host_set_variable("NPK_CPU", "");
 }
 
 static void every_case_matches_its_digests(void **state)

@@ -31,7 +31,7 @@ static void put(const char *path, const char *content)
 
 static void make_dir(const char *path)
 {
-    require(mkdir(path, 0777) == 0);
+    require(npk_os_make_dir(path, NULL) == NPK_OK);
 }
 
 static void assert_holds(const char *path, const char *content)
@@ -58,11 +58,12 @@ static void assert_lists(const char *dir, const char *expected)
     npk_arena_free(&arena);
 }
 
-static mode_t permissions(const char *path)
+/* Windows has neither permission bits nor, for most users, symbolic links. */
+static void assert_permissions(const char *path, mode_t expected)
 {
     struct stat info;
     require(stat(path, &info) == 0);
-    return info.st_mode & ACCESSPERMS;
+    assert_true(npk_os.is_windows || (info.st_mode & 0777) == expected);
 }
 
 static npk_status is_weights(void *context, const char *dir, const char *name, npk_owner *owner,
@@ -103,7 +104,7 @@ static void a_file_appears_only_when_committed(void **state)
     chmod(AT("f"), 0600);
     assert_ok(output_whole(AT("f"), true, "new", 3, &err));
     assert_holds(AT("f"), "new");
-    assert_int_equal(permissions(AT("f")), 0600);
+    assert_permissions(AT("f"), 0600);
     assert_lists(AT(""), "f");
 }
 
@@ -128,26 +129,30 @@ static void a_users_files_survive_replacement(void **state)
     put(AT("d/weights.stale"), "x");
     make_dir(AT("d/notes"));
     put(AT("d/notes/a.txt"), "mine");
-    assert_ok(npk_os_symlink("nowhere", AT("d/link"), &err));
+    bool linked;
+    assert_ok(npk_os_symlink("nowhere", AT("d/link"), &linked, &err));
     chmod(AT("d/notes"), 0500);
     chmod(AT("d"), 0700);
 
     assert_fails(write_dir(AT("d"), false, "new", &err), NPK_ERR_USAGE, "--force");
     assert_ok(write_dir(AT("d"), true, "new", &err));
     assert_lists(AT(""), "d");
-    assert_lists(AT("d"), "link notes weights");
+    assert_lists(AT("d"), linked ? "link notes weights" : "notes weights");
     assert_holds(AT("d/weights"), "new");
     assert_holds(AT("d/notes/a.txt"), "mine");
-    assert_int_equal(npk_os_kind(AT("d/link")), NPK_DANGLING);
-    assert_int_equal(permissions(AT("d")), 0700);
-    assert_int_equal(permissions(AT("d/notes")), 0500);
+    assert_int_equal(npk_os_kind(AT("d/link")), linked ? NPK_DANGLING : NPK_MISSING);
+    assert_permissions(AT("d"), 0700);
+    assert_permissions(AT("d/notes"), 0500);
 }
 
 static void a_link_is_replaced_where_it_points(void **state)
 {
     npk_error err;
     assert_ok(write_dir(AT("real"), false, "old", &err));
-    assert_ok(npk_os_symlink("real", AT("link"), &err));
+    bool linked;
+    assert_ok(npk_os_symlink("real", AT("link"), &linked, &err));
+    if (!linked)
+        skip();
     assert_ok(write_dir(AT("link"), true, "new", &err));
     assert_true(npk_os_is_link(AT("link")));
     assert_holds(AT("real/weights"), "new");
@@ -201,12 +206,14 @@ static void odd_inputs_are_named(void **state)
     npk_error err;
     npk_file *file;
     char bytes[6];
-    require(mkfifo(AT("pipe"), 0600) == 0);
-    assert_fails(npk_file_open(AT("pipe"), &file, &err), NPK_ERR_INPUT, "a pipe");
+    bool linked;
+    assert_fails(npk_file_open(host_special_file(AT("pipe")), &file, &err), NPK_ERR_INPUT,
+                 "a pipe");
     assert_fails(npk_file_open(AT(""), &file, &err), NPK_ERR_INPUT, "a directory");
     assert_fails(npk_file_open(AT("absent"), &file, &err), NPK_ERR_SYSTEM, "No such file");
-    assert_ok(npk_os_symlink("absent", AT("link"), &err));
-    assert_fails(npk_file_open(AT("link"), &file, &err), NPK_ERR_INPUT, "is gone");
+    assert_ok(npk_os_symlink("absent", AT("link"), &linked, &err));
+    if (linked)
+        assert_fails(npk_file_open(AT("link"), &file, &err), NPK_ERR_INPUT, "is gone");
 
     put(AT("f"), "abcdef");
     assert_ok(npk_file_open(AT("f"), &file, &err));

@@ -7,6 +7,9 @@ set_tests_properties(checkasm PROPERTIES SKIP_RETURN_CODE 77)
 
 # The same checks on AVX-512 code compiled through SIMDe, so that any AVX2 machine executes it.
 # These objects take the place of the library's own.
+if(WIN32)
+    return()
+endif()
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
 if(NPK_X86 AND SIMDE_INCLUDE_DIR)
     add_library(emulated_avx512 OBJECT ${NPK_AVX512_SOURCES})

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/random.h"
 
@@ -69,22 +67,20 @@ typedef struct {
 static void unmap(void *object)
 {
     mapping *map = object;
-    munmap(map->start, map->size);
+    host_guarded_free(map->start, map->size);
 }
 
 void *checkasm_output(checkasm *c, size_t size)
 {
     npk_error err;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = NPK_ROUND_UP(size, page);
     mapping *map = npk_arena_alloc(&c->buffers, 1, sizeof *map);
     require(map);
-    map->size = usable + 2 * page;
-    map->start = mmap(NULL, map->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(map->start != MAP_FAILED);
+    map->size = NPK_ROUND_UP(size, host_page_bytes());
+    map->start = host_guarded_alloc(map->size);
+    require(map->start);
     assert_ok(npk_arena_own(&c->buffers, unmap, map, &err));
-    require(mprotect(map->start + page, usable, PROT_READ | PROT_WRITE) == 0);
-    memset(map->start + page, FILL, usable);
-    return map->start + page + usable - size;
+    memset(map->start, FILL, map->size);
+    return map->start + map->size - size;
 }
 
 void *checkasm_random(checkasm *c, size_t size)

@@ -5,4 +5,8 @@ if(NOT NPK_SANITIZE)
                                                 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
     target_compile_options(fault_shim PRIVATE -U_FORTIFY_SOURCE)
     target_link_libraries(fault_shim PRIVATE ${CMAKE_DL_LIBS})
+
+    add_library(windows_renames MODULE windows_renames.c)
+    set_target_properties(windows_renames PROPERTIES C_VISIBILITY_PRESET default
+                                                     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

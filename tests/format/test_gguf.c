@@ -108,7 +108,7 @@ static void every_shorter_file_is_truncated(void **state)
     for (size_t length = write_sample(path.text); length-- > 4;) {
         npk_arena arena = {0};
         npk_gguf *gguf;
-        require(truncate(path.text, (off_t)length) == 0);
+        require(truncate(path.text, (int)length) == 0);
         assert_fails(npk_gguf_open(&arena, path.text, 0, &gguf, &err), NPK_ERR_INPUT, "truncated");
         npk_arena_free(&arena);
     }

@@ -4,11 +4,13 @@
 
 int scratch_setup(void **state)
 {
-    const char *base = npk_os_env("TMPDIR");
+    const char *base = npk_os_env(npk_os.temporary_variable);
     npk_path *dir = malloc(sizeof *dir);
     *state = dir;
-    return !dir || npk_path_join(dir, base ? base : "/tmp", "npk-test-XXXXXX", NULL) != NPK_OK ||
-           !mkdtemp(dir->text);
+    return !dir ||
+           npk_path_printf(dir, NULL, "%s/npk-test-%llx", base ? base : "/tmp",
+                           (unsigned long long)npk_os_unique_number()) != NPK_OK ||
+           npk_os_make_dir(dir->text, NULL) != NPK_OK;
 }
 
 int scratch_teardown(void **state)

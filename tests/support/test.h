@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "support/host.h"
 
 /* Unlike cmocka's own failures, this one is known to the analyser not to return. */
 #define require(condition)                                                                         \

@@ -18,11 +18,22 @@ typedef struct {
 
 /* An export of release 0.1 has no mark. But transformers puts the metadata first, and its version
  * into the config. */
-static npk_status is_unmarked_export(folder *f, const char *dir, npk_error *err)
+static npk_status has_our_header(const npk_file *file, bool *is_ours, npk_error *err)
 {
     static const char ending[] = "\"__metadata__\":{\"format\":\"pt\"}}";
     char tail[sizeof ending + 64] = ""; /* with the header's padding */
     uint8_t length[8];
+    NPK_TRY(npk_file_read(file, 0, length, sizeof length, err));
+    uint64_t header = npk_load_u64(length), size = NPK_MIN(header, sizeof tail - 1);
+    if (header > npk_file_size(file))
+        return NPK_OK;
+    NPK_TRY(npk_file_read(file, sizeof length + header - size, tail, size, err));
+    *is_ours = strstr(tail, ending) != NULL;
+    return NPK_OK;
+}
+
+static npk_status is_unmarked_export(folder *f, const char *dir, npk_error *err)
+{
     npk_json *config;
     npk_path path;
     npk_file *file;
@@ -30,14 +41,10 @@ static npk_status is_unmarked_export(folder *f, const char *dir, npk_error *err)
     NPK_TRY(npk_path_join(&path, dir, NPK_EXPORT_WEIGHTS, err));
     if (!config || npk_json_has(config, "transformers_version") || npk_os_is_link(path.text))
         return NPK_OK;
-    NPK_TRY(npk_file_open_in(&f->arena, path.text, &file, err));
-    NPK_TRY(npk_file_read(file, 0, length, sizeof length, err));
-    uint64_t header = npk_load_u64(length), size = NPK_MIN(header, sizeof tail - 1);
-    if (header > npk_file_size(file))
-        return NPK_OK;
-    NPK_TRY(npk_file_read(file, sizeof length + header - size, tail, size, err));
-    f->is_export = strstr(tail, ending) != NULL;
-    return NPK_OK;
+    NPK_TRY(npk_file_open(path.text, &file, err));
+    npk_status status = has_our_header(file, &f->is_export, err);
+    npk_file_close(file); /* Windows renames no folder with an open file in it */
+    return status;
 }
 
 static npk_status read_folder(folder *f, const char *dir, npk_error *err)

@@ -167,7 +167,7 @@ static npk_status link_if_present(const char *from_dir, const char *name, const 
             "%s/%s leads to %s, inside the output; leave out --like, and that stays as it is",
             from_dir, name, target.text);
     NPK_TRY(npk_path_join(&link, out->work.text, name, err));
-    return npk_os_symlink(target.text, link.text, err);
+    return npk_make_link(target.text, link.text, err);
 }
 
 npk_status npk_like_link(const npk_model *like, const npk_output *out, npk_error *err)

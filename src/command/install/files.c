@@ -39,7 +39,7 @@ static npk_status add_file(const writer *w, const char *dir, const char *name, n
     NPK_TRY(npk_path_join(&to, w->work, name, err));
     npk_json_push(w->files, npk_json_string(name));
     return dir == w->model->path ? npk_link_or_copy(w->job, from.text, to.text, err)
-                                 : npk_os_symlink(from.text, to.text, err);
+                                 : npk_make_link(from.text, to.text, err);
 }
 
 /* The base's other files are its vision and audio towers. Its chat template must stay behind,
@@ -110,7 +110,7 @@ static npk_status link_open_kernels(const writer *w, const npk_output *out, npk_
     const char *set = w->base->open ? w->base->open->set.text : "";
     npk_path link;
     NPK_TRY(npk_path_join(&link, w->work, NPK_OFLM_SET, err));
-    return *set && !npk_path_contains(out->final.text, set) ? npk_os_symlink(set, link.text, err)
+    return *set && !npk_path_contains(out->final.text, set) ? npk_make_link(set, link.text, err)
                                                             : NPK_OK;
 }
 

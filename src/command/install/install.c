@@ -45,7 +45,8 @@ static npk_status check_paths(installer *in, bool is_listed, npk_error *err)
     if (!is_listed && npk_os_kind(in->dir.text) == NPK_DIRECTORY &&
         !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
         NPK_TRY(npk_os_list(in->dir.text, &in->list.arena, &names, err));
-    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text)))
+    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text) ||
+                         npk_is_stand_in(link.text)))
         return NPK_OK;
     return npk_fail(err, NPK_ERR_USAGE,
                     "%s exists, and install did not make it; choose another tag",

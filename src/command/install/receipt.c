@@ -55,10 +55,12 @@ static npk_status remove_files(npk_job *job, npk_arena *arena, const char *dir, 
     for (size_t i = 0; i < names.count; i++) {
         npk_owner owner = NPK_THEIRS;
         NPK_TRY(npk_path_join(&path, dir, names.items[i], err));
-        if (!npk_is_real_directory(path.text))
+        if (npk_is_stand_in(path.text))
+            owner = NPK_OURS;
+        else if (!npk_is_real_directory(path.text))
             NPK_TRY(judge(receipt, dir, names.items[i], &owner, err));
         if (owner == NPK_OURS && !npk_equal(names.items[i], NPK_RECEIPT_FILE))
-            NPK_TRY(npk_os_remove(path.text, err));
+            NPK_TRY(npk_remove_tree(path.text, err));
         kept += owner != NPK_OURS;
     }
     NPK_TRY(npk_path_join(&path, dir, NPK_RECEIPT_FILE, err));
