@@ -11,6 +11,6 @@ add_compile_definitions(NPK_BUILDING _WIN32_WINNT=0x0A00 _POSIX_THREAD_SAFE_FUNC
 # GCC does not align the stack for AVX here, yet spills with aligned moves.
 add_compile_options(-Wa,-muse-unaligned-vector-move)
 
-# The stack is as large as on Linux. src/base/windows/numbers.c explains the two wrapped functions.
-add_link_options(-static LINKER:--stack,0x800000 LINKER:--wrap=localeconv,--wrap=fmaf
+# The stack is as large as on Linux. src/base/windows/numbers.c explains the wrapped functions.
+add_link_options(-static LINKER:--stack,0x800000 LINKER:--wrap=localeconv,--wrap=fmaf,--wrap=roundf
                  LINKER:--undefined=__wrap_localeconv)

@@ -65,6 +65,8 @@ npk_status npk_images_check_path(const char *path, npk_error *err)
 {
     for (size_t at = 0, size = strlen(path), length; at < size; at += length) {
         length = npk_utf8_length(path + at, size - at);
+        if (strchr(npk_os.separators, path[at]))
+            continue; /* recorded as a forward slash */
         if (!length || (unsigned char)path[at] < ' ' || strchr("\"\\\x7F", path[at]))
             return npk_refuse(err,
                               "%s: the engine reads this path from config.json without JSON "

@@ -1,5 +1,6 @@
 /* Every reference digest, from the codecs in memory, at every CPU level. */
 #include "base/checked.h"
+#include "base/os.h"
 #include "support/ternary_digests.h"
 
 enum { LARGE_ROWS = 16384 };
@@ -15,7 +16,7 @@ typedef struct {
 
 static void *allocate(size_t size)
 {
-    void *memory = aligned_alloc(64, NPK_ROUND_UP(size, 64));
+    void *memory = npk_os_alloc_aligned(64, NPK_ROUND_UP(size, 64));
     require(memory);
     return memory;
 }
@@ -30,8 +31,8 @@ static void check_inputs(subject *s)
                                        codes + i * NPK_T2_GROUP);
     assert_sha256(codes, count * NPK_T2_GROUP, s->want->codes);
     assert_sha256(scales, count * sizeof *scales, s->want->scales);
-    free(codes);
-    free(scales);
+    npk_os_free_aligned(codes);
+    npk_os_free_aligned(scales);
 }
 
 static void check_source(subject *s, const npk_ternary_type *type)
@@ -68,7 +69,7 @@ static void check_floats(subject *s)
                              floats + band * NPK_T2_ROWS * s->cols);
         assert_digest(&s->memory, floats, size, s->want->floats);
     }
-    free(floats);
+    npk_os_free_aligned(floats);
 }
 
 static void check_back_to_t2(subject *s, npk_cpu cpu, const npk_layout *layout, uint8_t *image,
@@ -127,9 +128,9 @@ static void check_images(subject *s)
                 check_recoded(s, cpu, layout, image, ref, out);
         }
     }
-    free(image);
-    free(out);
-    free(ref);
+    npk_os_free_aligned(image);
+    npk_os_free_aligned(out);
+    npk_os_free_aligned(ref);
 }
 
 static void matches_its_digests(void **state)
@@ -153,7 +154,7 @@ static void matches_its_digests(void **state)
     check_floats(&s);
     check_images(&s);
     free(s.t2);
-    free(s.spare);
+    npk_os_free_aligned(s.spare);
 }
 
 int main(void)

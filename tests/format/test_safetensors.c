@@ -110,6 +110,7 @@ static void the_index_decides_between_two_copies(void **state)
     write_file(state, "2", "{" ENTRY("a", "I8", "2", 0, 2) "}", 2, 0);
     assert_fails(npk_safetensors_open_folder(&arena, dir.text, &set, &err), NPK_ERR_INPUT,
                  "lacks tensor 'b'");
+    npk_arena_free(&arena);
     write_file(state, "2", "{" ENTRY("a", "I8", "2", 0, 2) "," ENTRY("b", "I8", "1", 2, 3) "}", 3,
                0);
     assert_ok(npk_safetensors_open_folder(&arena, dir.text, &set, &err));

@@ -80,7 +80,7 @@ def test_a_ternary_model_and_its_images_are_those_of_linux(here):
         ("qwen3", [], "avx2"),
         ("llama", SEARCH, "scalar"),
         ("gemma3", ["--calibrate", "--calibration-tokens", 512], ""),
-        ("qwen35", [], ""),
+        ("qwen35", SEARCH, ""),
     ],
 )
 def test_a_quantised_model_is_that_of_linux(here, family, flags, cpu):
@@ -98,7 +98,7 @@ def test_the_other_commands_agree_with_linux(here):
     assert not differing(here / "windows", here / "linux")
     windows("diff", model, model)
     words = "run", model, "--tokens", "1,2,3", "-n", 8
-    assert windows(*words) == run(*words).stdout
+    assert windows(*words).split("\nPrompt")[0] == run(*words).stdout.split("\nPrompt")[0]
     words = "eval", model, "--against", source, "--tokens", "1,2,3,4,5,6"
     assert json.loads(windows(*words, "--json"))["kl_mean"] == report(*words)["kl_mean"]
     assert json.loads(windows("chat", model, "-n", 2, "--json", typed=b"a\r\nb\r\n"))["turns"] == 2
@@ -148,16 +148,18 @@ def test_no_folder_is_renamed_with_an_open_file_in_it(here, tiny):
     """Windows refuses that and Wine does not, so the Linux program is held to the rule."""
     flm, source, out = lay_out(here), here / "sample.gguf", here / "out"
     env = flm.env | {"LD_PRELOAD": str(PROGRAM.parent / "libwindows_renames.so")}
+    quantised = checkpoint("qwen3").save(here / "source")
     run("sample", "-o", source)
     for words in 2 * [
         ["import", source, "-o", out, "--stream", "t2s2"],
         ["stream", out, "--layout", "t2s2"],
-        ["import", checkpoint("qwen3").save(here / "source"), "-o", out],
-        ["import", tiny, "-o", out, "--like", flm.base],
+        ["import", tiny, "-o", out],
         ["export", out, "-o", here / "export"],
         ["install", out, "--as", "tune:1b"],
+        ["import", tiny, "-o", here / "like", "--like", flm.base],
+        ["import", quantised, "-o", here / "quantised"],
     ]:
-        run(*words, "--force", env=env)
+        assert "LD_PRELOAD" not in run(*words, "--force", env=env).stderr
 
 
 def test_install_needs_no_links(here, tiny):

@@ -152,11 +152,10 @@ npk_status npk_os_resolve(npk_path *resolved, const char *path, npk_error *err)
     if (handle == INVALID_HANDLE_VALUE)
         return npk_win32_fail(err, path, "open");
     DWORD length = GetFinalPathNameByHandleW(handle, wide.text, NPK_COUNT(wide.text), 0);
-    npk_status status = length && length < NPK_COUNT(wide.text)
-                            ? npk_win32_narrow_path(resolved, wide.text, -1, err)
-                            : npk_win32_fail(err, path, "open");
     CloseHandle(handle);
-    return status;
+    if (!length || length >= NPK_COUNT(wide.text)) /* some RAM disks, and long paths under Wine */
+        wide = npk_win32_path(path);
+    return npk_win32_narrow_path(resolved, wide.text, -1, err);
 }
 
 npk_status npk_os_make_dir(const char *path, npk_error *err)

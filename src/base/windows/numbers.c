@@ -1,6 +1,6 @@
 /* Numbers as text, and as Linux computes them. printf, strtod and the mathematics are mingw-w64's
  * own, linked in, so they are the same on every Windows. The build has the linker send calls of
- * localeconv and fmaf to the two functions at the end. */
+ * localeconv, fmaf and roundf to the functions at the end. */
 #include <locale.h>
 #include <math.h>
 #include <stdlib.h>
@@ -21,6 +21,7 @@ double npk_os_parse_real(const char *text)
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */
 const struct lconv *__wrap_localeconv(void);
 float __wrap_fmaf(float a, float b, float c);
+float __wrap_roundf(float x);
 
 /* Where printf and strtod get the decimal point, whatever locale the caller's program has set. */
 const struct lconv *__wrap_localeconv(void)
@@ -41,5 +42,11 @@ float __wrap_fmaf(float a, float b, float c)
         bits = (bits - ((lost < 0) != (sum < 0))) | 1;
     memcpy(&sum, &bits, sizeof sum);
     return (float)sum;
+}
+
+/* mingw-w64's rounds the float below one half up. */
+float __wrap_roundf(float x)
+{
+    return (float)trunc(x + copysign(0.5, x));
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
