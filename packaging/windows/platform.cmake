@@ -1,6 +1,6 @@
 # What the Windows build compiles and links with. scripts/windows-libraries.sh makes the libraries.
 set(NPK_WINDOWS_LIBRARIES ${PROJECT_BINARY_DIR}/libraries)
-set(NPK_LIBRARIES json-c pcre2-8 utf8proc curl ws2_32 crypt32 bcrypt)
+set(NPK_LIBRARIES json-c pcre2-8 utf8proc curl ws2_32 crypt32 bcrypt ntdll)
 set(NPK_OTHER_PORT "_posix\\.c$")
 set(CMOCKA_FOUND ON)
 include_directories(SYSTEM ${CMAKE_CURRENT_LIST_DIR}/include ${NPK_WINDOWS_LIBRARIES}/include)

@@ -7,6 +7,7 @@
 #include "base/windows/win32.h"
 
 #include <winioctl.h>
+#include <winternl.h>
 
 enum { LONGEST_TRANSFER = 1 << 30 };
 
@@ -95,19 +96,30 @@ bool npk_file_has_changed(const npk_file *file)
            CompareFileTime(&now.ftLastWriteTime, &file->info.ftLastWriteTime) != 0;
 }
 
-static OVERLAPPED at(uint64_t offset)
+/* ReadFile and WriteFile take an offset only with a request to signal completion, for which Wine
+ * calls its server each time. These two, which they are built on, do not. */
+typedef NTSTATUS NTAPI transfer_call(HANDLE file, HANDLE event, void *routine, void *context,
+                                     IO_STATUS_BLOCK *result, void *data, ULONG size,
+                                     LARGE_INTEGER *offset, ULONG *key);
+transfer_call NtReadFile, NtWriteFile;
+
+static bool transfer(transfer_call *call, const npk_file *file, uint64_t offset, void *data,
+                     size_t size, size_t *moved)
 {
-    return (OVERLAPPED){.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+    IO_STATUS_BLOCK result = {0};
+    NTSTATUS status =
+        call(file->handle, NULL, NULL, NULL, &result, data, (ULONG)NPK_MIN(size, LONGEST_TRANSFER),
+             &(LARGE_INTEGER){.QuadPart = (LONGLONG)offset}, NULL);
+    *moved = result.Information;
+    SetLastError(RtlNtStatusToDosError(status));
+    return NT_SUCCESS(status);
 }
 
 npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size_t size,
                          npk_error *err)
 {
-    DWORD got;
-    for (size_t done = 0; done < size; done += got) {
-        OVERLAPPED place = at(offset + done);
-        if (!ReadFile(file->handle, (char *)data + done,
-                      (DWORD)NPK_MIN(size - done, LONGEST_TRANSFER), &got, &place) &&
+    for (size_t done = 0, got; done < size; done += got) {
+        if (!transfer(NtReadFile, file, offset + done, (char *)data + done, size - done, &got) &&
             GetLastError() != ERROR_HANDLE_EOF)
             return npk_win32_fail(err, file->path, "read");
         if (!got)
@@ -121,13 +133,9 @@ npk_status npk_file_read(const npk_file *file, uint64_t offset, void *data, size
 npk_status npk_file_write(npk_file *file, uint64_t offset, const void *data, size_t size,
                           npk_error *err)
 {
-    DWORD put;
-    for (size_t done = 0; done < size; done += put) {
-        OVERLAPPED place = at(offset + done);
-        if (!WriteFile(file->handle, (const char *)data + done,
-                       (DWORD)NPK_MIN(size - done, LONGEST_TRANSFER), &put, &place))
+    for (size_t done = 0, put; done < size; done += put)
+        if (!transfer(NtWriteFile, file, offset + done, (char *)data + done, size - done, &put))
             return npk_win32_fail(err, file->path, "write");
-    }
     return NPK_OK;
 }
 
