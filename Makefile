@@ -94,7 +94,7 @@ $(WINDOWS)/libraries/ready: scripts/windows-libraries.sh | deps-windows
 
 $(WINDOWS)/build.ninja: $(WINDOWS)/libraries/ready deps-windows
 	@cmake -S . -B $(WINDOWS) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) \
-	    --toolchain packaging/windows/toolchain.cmake >/dev/null
+	    --no-warn-unused-cli --toolchain packaging/windows/toolchain.cmake >/dev/null
 
 $(VENV)/ready: tests/requirements.txt
 $(VENV)-peers/ready: tests/requirements-peers.txt

@@ -64,7 +64,7 @@ bool npk_win32_retry(int *tries)
 }
 
 /* The usual reasons are worded as on Linux; the rest are the system's, in the user's language. */
-npk_status npk_win32_fail(npk_error *err, const char *path, const char *action)
+void npk_win32_error_set(npk_error *err, const char *path, const char *action)
 {
     DWORD code = GetLastError();
     const char *known = code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND
@@ -80,7 +80,9 @@ npk_status npk_win32_fail(npk_error *err, const char *path, const char *action)
                    NPK_COUNT(wide), NULL);
     WideCharToMultiByte(CP_UTF8, 0, wide, (int)wcscspn(wide, L".\r\n"), reason, sizeof reason - 1,
                         NULL, NULL);
-    return known ? npk_fail(err, NPK_ERR_SYSTEM, "%s: cannot %s: %s", path, action, known)
-                 : npk_fail(err, NPK_ERR_SYSTEM, "%s: cannot %s: %s (error %lu)", path, action,
-                            reason, code);
+    if (known)
+        npk_error_set(err, NPK_ERR_SYSTEM, "%s: cannot %s: %s", path, action, known);
+    else
+        npk_error_set(err, NPK_ERR_SYSTEM, "%s: cannot %s: %s (error %lu)", path, action, reason,
+                      code);
 }

@@ -28,7 +28,8 @@ HANDLE npk_win32_open(const char *path, DWORD access, DWORD disposition, DWORD f
  * again, for two seconds in all. Virus scanners and indexers open each new file for a moment. */
 bool npk_win32_retry(int *tries);
 
-/* Words the last error. */
-npk_status npk_win32_fail(npk_error *err, const char *path, const char *action);
+/* Words the last error. A macro, like npk_fail, so that the analyser sees the status. */
+#define npk_win32_fail(err, path, action) (npk_win32_error_set(err, path, action), NPK_ERR_SYSTEM)
+void npk_win32_error_set(npk_error *err, const char *path, const char *action);
 
 #endif
