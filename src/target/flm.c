@@ -63,9 +63,9 @@ static const char *prefer(const npk_model *model)
     if (npk_starts_with(npk_json_get_string(model->config, "model_type", ""), "qwen2_5_vl"))
         return "q4_1";
     npk_flm_match match = npk_flm_find_base(model);
-    bool same_engine = match.base && !(match.differing >> NPK_FLM_HIDDEN & 1) &&
-                       npk_equal(match.base->family, "gemma3");
-    return match.matches || same_engine ? match.base->encoding : NULL;
+    bool same_engine =
+        !(match.differing >> NPK_FLM_HIDDEN & 1) && npk_equal(model->family->name, "gemma3");
+    return match.base && (match.matches || same_engine) ? match.base->encoding : NULL;
 }
 
 static void fit(const npk_model *model, const npk_model *like, npk_sizes *sizes)

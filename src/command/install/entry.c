@@ -72,7 +72,8 @@ npk_json *npk_install_entry(npk_job *job, const npk_flm_model *model, const npk_
         npk_json_put(entry, "details", details_for(details, family));
     if (base->open)
         complete_for_oflm(entry, model->opened, base);
-    npk_json_put_optional(mark, "base", base->kernels.text[0] ? base->entry->tag : NULL);
+    npk_json_put_optional(mark, "base",
+                          base->entry && base->kernels.text[0] ? base->entry->tag : NULL);
     npk_json_put_string(entry, "name", name);
     npk_json_put(entry, "files", npk_json_array());
     npk_json_put(entry, NPK_FLM_OURS, mark);

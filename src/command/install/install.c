@@ -45,7 +45,8 @@ static npk_status check_paths(installer *in, bool is_listed, npk_error *err)
     if (!is_listed && npk_os_kind(in->dir.text) == NPK_DIRECTORY &&
         !npk_dir_has(in->dir.text, NPK_RECEIPT_FILE))
         NPK_TRY(npk_os_list(in->dir.text, &in->list.arena, &names, err));
-    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text)))
+    if (!names.count && (npk_os_kind(link.text) == NPK_MISSING || npk_os_is_link(link.text) ||
+                         npk_is_stand_in(link.text)))
         return NPK_OK;
     return npk_fail(err, NPK_ERR_USAGE,
                     "%s exists, and install did not make it; choose another tag",
@@ -198,9 +199,9 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
         is_open ? npk_install_find_open_base(in->job, &in->list, &model, request->base, &base, err)
                 : npk_install_find_base(&in->list, &model, request->base, &base, err);
     if (found == NPK_ERR_INPUT && !is_open && in->runtime == &npk_oflm)
-        npk_error_prefix(err,
-                         "%s was made for FastFlowLM's kernels, and --target oflm would need no base",
-                         model.path);
+        npk_error_prefix(
+            err, "%s was made for FastFlowLM's kernels, and --target oflm would need no base",
+            model.path);
     NPK_TRY(found);
     if (!in->tag.size[0])
         NPK_TRY(take_size_of_base(in, &base, err));
