@@ -165,25 +165,13 @@ npk_status cli_integer(const cli *c, const char *flag, int64_t min, int64_t max,
     return NPK_OK;
 }
 
-/* strtod for decimals, with a point whatever the locale of a Python program that calls us. */
-static double read_real(const char *text, const char **end)
-{
-    static const char digits[] = "0123456789";
-    const char *start = text + (*text == '+' || *text == '-'), *at = start + strspn(start, digits);
-    if (*at == '.' && (at > start || isdigit((unsigned char)at[1])))
-        at += 1 + strspn(at + 1, digits);
-    const char *power = *at == 'e' || *at == 'E' ? at + 1 + (at[1] == '+' || at[1] == '-') : "";
-    *end = at == start ? text : strspn(power, digits) ? power + strspn(power, digits) : at;
-    return npk_os_parse_real(text);
-}
-
 npk_status cli_real(const cli *c, const char *flag, double min, double max, double *value)
 {
     const char *text = cli_value(c, flag);
     if (!text)
         return NPK_OK;
-    const char *end;
-    double parsed = read_real(text, &end);
+    char *end;
+    double parsed = npk_os_parse_real(text, &end);
     if (end == text || *end || !(parsed >= min && parsed <= max))
         return usage_error(c, "%s%s is '%s'; expected a number from %g to %g", dashes(flag), flag,
                            text, min, max);
@@ -197,8 +185,8 @@ npk_status cli_size(const cli *c, const char *flag, uint64_t *bytes)
     const char *text = cli_value(c, flag);
     if (!text)
         return NPK_OK;
-    const char *end;
-    double size = read_real(text, &end);
+    char *end;
+    double size = npk_os_parse_real(text, &end);
     end += strspn(end, " ");
     const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit)

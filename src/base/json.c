@@ -31,7 +31,7 @@ static bool has_failed(const npk_json *container)
 /* A real keeps its spelling, which is what gets printed. */
 static npk_json *real_from_text(const char *spelling)
 {
-    return json_object_new_double_s(npk_os_parse_real(spelling), spelling);
+    return json_object_new_double_s(npk_os_parse_real(spelling, NULL), spelling);
 }
 
 typedef struct {

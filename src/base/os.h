@@ -95,7 +95,7 @@ void npk_os_free_aligned(void *memory);
 
 /* vsnprintf and strtod with a point for decimals, whatever locale the caller's program has set. */
 int npk_os_format(char *to, size_t size, const char *format, va_list args) NPK_PRINTF(3, 0);
-double npk_os_parse_real(const char *text);
+double npk_os_parse_real(const char *text, char **end);
 
 /* Starts body(argument), and returns NULL if the system refuses. Joining frees the thread. */
 typedef struct npk_thread npk_thread;

@@ -409,10 +409,10 @@ int npk_os_format(char *to, size_t size, const char *format, va_list args)
     return length;
 }
 
-double npk_os_parse_real(const char *text)
+double npk_os_parse_real(const char *text, char **end)
 {
     locale_t previous = enter_c_locale();
-    double value = strtod(text, NULL);
+    double value = strtod(text, end);
     leave_c_locale(previous);
     return value;
 }

@@ -37,7 +37,12 @@ static void convolve(const delta_net *d, size_t token, size_t first, size_t coun
     net->ops->sigmoid_gate(out, out, out, count);
 }
 
-/* In double, like the other exponentials here: C libraries differ in the last bit of expf. */
+/* Through double, since C libraries differ in the last bit of expf. */
+static float exponential(float x)
+{
+    return (float)exp((double)x);
+}
+
 static float softplus(float x)
 {
     return x > 20 ? x : (float)log1p(exp((double)x));
@@ -55,10 +60,10 @@ static void step_head(const delta_net *d, size_t token, size_t head, float *key_
     float *out = net->mixed + (token * net->dims->value_heads + head) * dim;
     if (net->run.first + token == 0)
         memset(state, 0, key_dim * dim * sizeof *state);
-    float decay = (float)exp((
-        double)(d->a[head] * softplus(npk_row(net->parts[ALPHA], token)[head] + d->dt_bias[head])));
+    float decay = exponential(d->a[head] *
+                              softplus(npk_row(net->parts[ALPHA], token)[head] + d->dt_bias[head]));
     decay = decay < 0x1p-60f ? 0 : decay; /* subnormal numbers are slow */
-    float rate = 1 / (1 + (float)exp((double)-npk_row(net->parts[BETA], token)[head]));
+    float rate = 1 / (1 + exponential(-npk_row(net->parts[BETA], token)[head]));
 
     /* One pass over the old S gives both k S and, with the change added here, the new q S. */
     net->ops->mix((npk_rows){recalled, dim}, (npk_rows){key_query, key_dim}, (npk_rows){state, dim},

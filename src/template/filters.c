@@ -143,7 +143,7 @@ static tpl_value read_number(tpl_run *run, tpl_value word, bool prefer_int)
     errno = 0;
     long long integer = strtoll(text, NULL, 10);
     bool is_int = prefer_int && has_digits && end == whole && !errno;
-    return is_int ? tpl_int(integer) : tpl_real(npk_os_parse_real(text));
+    return is_int ? tpl_int(integer) : tpl_real(npk_os_parse_real(text, NULL));
 }
 
 static tpl_value to_number(tpl_run *run, const tpl_call *call)

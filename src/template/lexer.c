@@ -186,7 +186,7 @@ static void read_number(tpl_parser *p)
     p->at += (size_t)(end - start);
     errno = 0;
     p->literal =
-        end == whole ? tpl_int(strtoll(start, NULL, 10)) : tpl_real(npk_os_parse_real(start));
+        end == whole ? tpl_int(strtoll(start, NULL, 10)) : tpl_real(npk_os_parse_real(start, NULL));
     if (end == whole && errno)
         tpl_parse_fail(p, "integers past 64 bits are not supported");
 }

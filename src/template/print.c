@@ -27,7 +27,7 @@ static void print_finite(tpl_run *run, double real)
         npk_tpl_printf(run, "%.*e", digits++, real);
         if (!tpl_spend(run, (size_t)4 * TPL_PRINTF_STEPS))
             return;
-    } while (digits < MAX_DIGITS && npk_os_parse_real(run->text.data + mark) != real);
+    } while (digits < MAX_DIGITS && npk_os_parse_real(run->text.data + mark, NULL) != real);
     int exponent = (int)strtol(strchr(run->text.data + mark, 'e') + 1, NULL, 10);
     if (exponent >= FIRST_FIXED_EXPONENT && exponent <= LAST_FIXED_EXPONENT) {
         run->text.length = mark;

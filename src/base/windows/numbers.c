@@ -13,9 +13,9 @@ int npk_os_format(char *to, size_t size, const char *format, va_list args)
     return vsnprintf(to, size, format, args);
 }
 
-double npk_os_parse_real(const char *text)
+double npk_os_parse_real(const char *text, char **end)
 {
-    return strtod(text, NULL);
+    return strtod(text, end);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names */

@@ -66,7 +66,7 @@ static void numbers_are_those_of_linux(void **state)
     npk_text text = {0};
     require(setlocale(LC_ALL, "German"));
     npk_text_printf(&text, "%g %g %zu", 1.5, 1e-5, SIZE_MAX);
-    double parsed = npk_os_parse_real("1.5");
+    double parsed = npk_os_parse_real("1.5", NULL);
     setlocale(LC_ALL, "C");
     assert_string_equal(npk_text_get(&text), "1.5 1e-05 18446744073709551615");
     assert_true(parsed == 1.5);
