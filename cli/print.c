@@ -155,3 +155,13 @@ cli_word cli_shape(const npk_json *array)
                                  i ? "x" : "", npk_json_as_int(npk_json_at(array, i), 0));
     return word;
 }
+
+void cli_print_problems(const npk_json *problems, size_t limit, const char *flag_for_all)
+{
+    size_t count = npk_json_length(problems);
+    for (size_t i = 0; i < NPK_MIN(count, limit); i++)
+        cli_line("%s: %s", npk_json_get_string(npk_json_at(problems, i), "tensor", ""),
+                 npk_json_get_string(npk_json_at(problems, i), "message", ""));
+    if (count > limit)
+        printf("and %zu more problems; %s lists them\n", count - limit, flag_for_all);
+}

@@ -37,4 +37,6 @@ typedef struct {
 cli_word cli_bytes(int64_t bytes);         /* "683.8 MB" */
 cli_word cli_shape(const npk_json *array); /* "4096x1024" */
 
+void cli_print_problems(const npk_json *problems, size_t limit, const char *flag_for_all);
+
 #endif

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "base/checked.h"
 #include "commands.h"
 #include "print.h"
 
@@ -23,13 +22,8 @@ static void print_layout(const npk_json *report)
 static void print_check(const npk_json *report)
 {
     const npk_json *problems = npk_json_get(report, "problems");
-    size_t count = npk_json_length(problems);
-    for (size_t i = 0; i < NPK_MIN(count, PROBLEMS_SHOWN); i++)
-        cli_line("%s: %s", npk_json_get_string(npk_json_at(problems, i), "tensor", ""),
-                 npk_json_get_string(npk_json_at(problems, i), "message", ""));
-    if (count > PROBLEMS_SHOWN)
-        printf("and %zu more problems; --json lists them\n", count - PROBLEMS_SHOWN);
-    if (!count)
+    cli_print_problems(problems, PROBLEMS_SHOWN, "--json");
+    if (!npk_json_length(problems))
         cli_field("Checked", "%s has every value of the source, rounded to bf16",
                   npk_json_get_string(report, "path", ""));
 }

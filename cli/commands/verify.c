@@ -26,16 +26,6 @@ static void print_errors(const npk_json *errors, size_t limit)
     printf("\n");
 }
 
-static void print_problems(const npk_json *problems, size_t limit)
-{
-    size_t count = npk_json_length(problems);
-    for (size_t i = 0; i < NPK_MIN(count, limit); i++)
-        cli_line("%s: %s", npk_json_get_string(npk_json_at(problems, i), "tensor", ""),
-                 npk_json_get_string(npk_json_at(problems, i), "message", ""));
-    if (count > limit)
-        printf("and %zu more problems; --tensors lists them\n", count - limit);
-}
-
 static void print_summary(const npk_json *report)
 {
     const npk_json *images = npk_json_get(report, "images");
@@ -60,7 +50,7 @@ static void render_up_to(const npk_json *report, size_t errors, size_t problems)
 {
     if (npk_json_length(npk_json_get(report, "errors")))
         print_errors(npk_json_get(report, "errors"), errors);
-    print_problems(npk_json_get(report, "problems"), problems);
+    cli_print_problems(npk_json_get(report, "problems"), problems, "--tensors");
     if (npk_json_get_bool(report, "ok", false))
         print_summary(report);
 }
