@@ -139,6 +139,16 @@ def test_the_fixture_is_what_transformers_gives(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_a_sparse_config_gets_the_defaults_of_transformers(tmp_path, name):
+    model = checkpoint_of(name)
+    optional = "rms_norm_eps", "norm_eps", "rope_", "sliding_window", "final_logit", "hidden_act"
+    optional += "attention_mult", "embedding_mult", "residual_mult", "logits_scaling", "norm_topk"
+    model.config = {k: v for k, v in model.config.items() if not k.startswith(optional)}
+    source = model.save(tmp_path / "source", "F32")
+    np.testing.assert_allclose(logits_of(source, TOKENS), their_logits(source), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_transformers_computes_from_an_export_what_we_do(tmp_path, name):
     run("import", checkpoint_of(name).save(tmp_path / "source", "F32"), "-o", tmp_path / "packed")
     run("export", tmp_path / "packed", "-o", tmp_path / "back", "--dtype", "f32")
