@@ -28,7 +28,7 @@ demo: deps-build all ## convert, stream and verify a small generated model
 
 test: everything $(VENV)/ready ## run the C and the Python tests, offline
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest -n $(JOBS) --dist loadfile
 
 test-download: everything $(VENV)/ready ## test with released models from Hugging Face
 	$(VENV)/bin/pytest -m download

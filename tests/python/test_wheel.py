@@ -52,7 +52,8 @@ def from_wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def from_git(tmp_path_factory):
     folder = tmp_path_factory.mktemp("git")
-    pip_install(folder, f"git+{ROOT.as_uri()}", check=True)
+    unoptimised = os.environ | {"SKBUILD_CMAKE_BUILD_TYPE": "None"}  # which builds much sooner
+    pip_install(folder, f"git+{ROOT.as_uri()}", check=True, env=unoptimised)
     return folder
 
 
