@@ -5,6 +5,7 @@ import importlib
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -175,6 +176,7 @@ def test_ctrl_c_cancels_and_leaves_nothing():
             pass
         _thread.interrupt_main()
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
     ended = threading.Event()
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
