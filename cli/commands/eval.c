@@ -34,9 +34,12 @@ static void render(const npk_json *report)
     cli_field("Perplexity", "%.6g packed, %.6g in the source",
               npk_json_get_real(report, "perplexity", 0),
               npk_json_get_real(report, "source_perplexity", 0));
-    cli_field("KL", "%.4g nats a token from the source (standard error %.2g), %.4g at worst",
-              npk_json_get_real(report, "kl_mean", 0),
-              npk_json_get_real(report, "kl_standard_error", 0),
+    cli_word spread = {""};
+    if (npk_json_get(report, "kl_standard_error"))
+        snprintf(spread.text, sizeof spread.text, " (standard error %.2g)",
+                 npk_json_get_real(report, "kl_standard_error", 0));
+    cli_field("KL", "%.4g nats a token from the source%s, %.4g at worst",
+              npk_json_get_real(report, "kl_mean", 0), spread.text,
               npk_json_get_real(report, "kl_max", 0));
     cli_field("Top token", "the same at %.1f%% of positions",
               100 * npk_json_get_real(report, "top1_agreement", 0));

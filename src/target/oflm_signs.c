@@ -69,8 +69,10 @@ npk_status npk_oflm_fold_signs(npk_job *job, npk_model *model, npk_error *err)
     if (keeps)
         npk_json_put(model->config, NPK_FOLDED_SIGNS, describe_signs(model));
     else
-        npk_notice(job, "OpenFlowLM rotates activations for dense Qwen3.5 models only, so this one "
-                        "is unfolded, and its weights are no longer ternary");
+        npk_notice(job,
+                   "OpenFlowLM rotates activations only for a dense Qwen3.5 whose attention and "
+                   "delta net have outputs of one width. So this model is unfolded, and its "
+                   "weights are no longer ternary");
     npk_json_put_bool(model->config, "tie_word_embeddings", model->tied = false);
     model->fold = NULL;
     model->fold_block = 0;
