@@ -211,7 +211,7 @@ npk_status npk_install_find_open_base(npk_job *job, npk_flm_list *list, const np
         return npk_refuse(err, "the base model %s is not one of this OpenFlowLM's own", tag);
     if (!has_shape)
         return NPK_OK;
-    /* Without a set, OpenFlowLM falls back on FastFlowLM's kernels, which must then read it rightly.
+    /* Without a set, OpenFlowLM falls back on FastFlowLM's kernels, which must read it rightly.
      */
     bool is_safe = open->set.text[0];
     if (is_downloaded(list, base->entry, &dir)) {
