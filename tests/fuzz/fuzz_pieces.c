@@ -11,9 +11,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     npk_error err;
     if (fuzz_accepted(npk_vocab_read_pieces(&vocab, data, size, &err), &err) &&
         fuzz_accepted(npk_vocab_write(&vocab, &written, NULL, &err), &err)) {
-        npk_json *tree;
-        fuzz_require(npk_json_parse(written.data, written.length, "built", &tree, &err) == NPK_OK);
-        npk_json_free(tree);
+        /* Scanned, as every vocabulary is: a token may hold a NUL, which a tree's key cannot. */
+        npk_json_scanner scanner = npk_json_scan(written.data, written.length, "built");
+        fuzz_require(npk_json_skip(&scanner, NULL, &err) == NPK_OK &&
+                     npk_json_scan_end(&scanner, &err) == NPK_OK);
     }
     npk_text_free(&written);
     npk_notes_free(&mended);
