@@ -49,5 +49,15 @@ find include src cli -name '*.[ch]' -exec awk \
     FILENAME != "src/base/os_posix.c" && part != "windows" {
         complain("the operating system is reached through base/os.h")
     }
+    /npk_(flm|oflm|onebit)([^_a-z]|$)/ && folder != "target" {
+        complain("ask a target for a field or a hook, and not which one it is")
+    }
+    /npk_json/ && folder == "forward" {
+        complain("the forward pass takes the config from npk_dims and npk_arch")
+    }
+    /job->options(\.[a-z_0-9]+)? = |npk_options \*[a-z]+ = &job/ && !/const npk_options/ &&
+    FILENAME != "src/base/job.c" {
+        complain("only job.c sets the options of a job")
+    }
     END { exit failed }
 ' {} +

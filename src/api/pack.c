@@ -31,8 +31,8 @@ npk_status npk_import(const char *source, const char *dir, const npk_options *op
     npk_json *tree = NULL;
     npk_status status = begin(&job, options, source, err);
     if (status == NPK_OK)
-        status = (job.options.install ? npk_import_and_install : npk_import_model)(&job, source,
-                                                                                   dir, &tree, err);
+        status = job.options.install ? npk_import_and_install(&job, source, dir, &tree, err)
+                                     : npk_import_model(&job, source, NULL, dir, &tree, err);
     return npk_job_finish(&job, status, tree, report, err);
 }
 

@@ -15,7 +15,7 @@ npk_status npk_arithmetic_choose(const npk_model *model, bool in_float, const ch
     *arithmetic = as ? NPK_AS_FLM : in_float ? NPK_IN_FLOAT : NPK_PACKED;
     if (as && (!npk_equal(as, "flm") || in_float))
         return npk_fail(err, NPK_ERR_USAGE, "--as is '%s'; expected flm, and no --float", as);
-    if (as && (!model->container || model->encoding->target != &npk_flm))
+    if (as && (!model->container || !npk_equal(model->encoding->target->name, as)))
         return npk_refuse(err,
                           "%s is not a model that FastFlowLM reads; import it with --target flm",
                           model->path);

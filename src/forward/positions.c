@@ -3,27 +3,17 @@
 #include "model/rope_tensors.h"
 #include "target/flm_bases.h"
 
-/* A Phi GGUF has its two lists as tensors alone. */
-static npk_status state_lists(npk_net *net, npk_rope *rope, npk_error *err)
-{
-    const npk_model *model = net->model;
-    npk_json *config = npk_json_copy(model->config);
-    NPK_TRY(npk_json_own(net->arena, config, err));
-    NPK_TRY(npk_rope_state(model, config, NULL, err));
-    *rope = npk_arch_read(config, model->family, net->dims, NULL).rope;
-    return npk_json_is_whole(config) ? NPK_OK : npk_no_memory(err);
-}
-
 npk_status npk_positions_open(npk_net *net, npk_error *err)
 {
     const npk_model *model = net->model;
     const npk_tensor *stored = npk_model_find(model, NPK_ROPE_DIVISORS);
     uint32_t head_dim =
         net->dims->global_head_dim ? net->dims->global_head_dim : net->dims->head_dim;
-    npk_rope rope = model->arch.rope,
-             local = {.theta = model->arch.local_theta, .share = 1, .gain = 1};
-    if (rope.type == NPK_ROPE_PLAIN && npk_model_find(model, "rope.short.weight"))
-        NPK_TRY(state_lists(net, &rope, err));
+    npk_arch arch = model->arch;
+    /* A Phi GGUF has its two lists as tensors alone. */
+    if (arch.rope.type == NPK_ROPE_PLAIN && npk_model_find(model, "rope.short.weight"))
+        NPK_TRY(npk_rope_stated_arch(model, net->arena, NULL, &arch, err));
+    npk_rope rope = arch.rope, local = {.theta = model->arch.local_theta, .share = 1, .gain = 1};
     if (net->arithmetic == NPK_AS_FLM && npk_flm_built_in_rope(model, &rope, &local.theta))
         stored = NULL;
     else if (net->arithmetic == NPK_AS_FLM)

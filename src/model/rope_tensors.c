@@ -215,3 +215,13 @@ npk_status npk_rope_state(const npk_model *model, npk_json *config, bool *stated
         *stated = done;
     return NPK_OK;
 }
+
+npk_status npk_rope_stated_arch(const npk_model *model, npk_arena *arena, bool *stated,
+                                npk_arch *arch, npk_error *err)
+{
+    npk_json *config = npk_json_copy(model->config);
+    NPK_TRY(npk_json_own(arena, config, err));
+    NPK_TRY(npk_rope_state(model, config, stated, err));
+    *arch = npk_arch_read(config, model->family, &model->dims, NULL);
+    return npk_json_is_whole(config) ? NPK_OK : npk_no_memory(err);
+}

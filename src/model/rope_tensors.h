@@ -15,6 +15,10 @@ npk_status npk_rope_add_tensors(npk_model *model, npk_error *err);
  * as a "longrope" with equal lists and no gain, which transformers takes. */
 npk_status npk_rope_state(const npk_model *model, npk_json *config, bool *stated, npk_error *err);
 
+/* The model's arithmetic under the config that npk_rope_state gives. It lives in `arena`. */
+npk_status npk_rope_stated_arch(const npk_model *model, npk_arena *arena, bool *stated,
+                                npk_arch *arch, npk_error *err);
+
 /* Whether the model has such tensors, and they hold the divisors of `rope`. */
 npk_status npk_rope_matches_tensors(const npk_rope *rope, const npk_model *model, bool *matches,
                                     npk_error *err);

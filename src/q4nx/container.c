@@ -10,7 +10,6 @@
 #include "format/foreign.h"
 #include "format/had1.h"
 #include "kernel/hadamard.h"
-#include "target/oflm_signs.h"
 
 npk_status npk_container_open(npk_arena *arena, const npk_input *input, npk_safetensors **header,
                               npk_manifest **manifest, npk_error *err)
@@ -192,9 +191,10 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
 
     NPK_TRY(read_config(model, container, err));
     unpad(model, manifest);
-    bool signs_are_folded = manifest ? npk_equal(manifest->target, npk_oflm.name)
-                                     : npk_json_get(model->config, NPK_FOLDED_SIGNS) != NULL;
-    if (!signs_are_folded)
+    const npk_target *target =
+        manifest ? npk_target_named(manifest->target) : npk_likely_target(model, header);
+    bool is_adapted = target && target->restore;
+    if (!is_adapted)
         NPK_TRY(read_fold(model, container, err));
     size_t refusals = npk_notes_count(&model->refusals);
     NPK_TRY(npk_container_match(model, container, job, err));
@@ -202,8 +202,8 @@ npk_status npk_container_load(npk_model *model, npk_job *job, npk_error *err)
         npk_notes_add(&model->refusals, NPK_CONFIG_FILE,
                       "intermediate_size is %" PRIu32 ", which is taken for padding of %" PRIu32,
                       model->stated.ffn, model->dims.ffn);
-    if (signs_are_folded)
-        return npk_oflm_read_signs(model, manifest, err);
+    if (is_adapted)
+        return target->restore(model, manifest, err);
     check_fold_widths(model);
     return NPK_OK;
 }

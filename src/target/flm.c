@@ -77,6 +77,12 @@ static void fit(const npk_model *model, const npk_model *like, npk_sizes *sizes)
         *sizes = match.sizes;
 }
 
+static bool stretches(const npk_model *model, const npk_model *like)
+{
+    npk_flm_base own;
+    return npk_flm_fit_like(like, &model->dims, &own).matches;
+}
+
 static npk_json *judge(npk_job *job, const npk_model *model)
 {
     (void)job;
@@ -143,15 +149,28 @@ static void check(npk_job *job, const npk_model *model, npk_notes *faults)
         npk_notes_add(faults, "config.json", "flm_version is not a version such as 0.9.22");
 }
 
+static const npk_places places = {
+    .models_variable = "FLM_MODEL_PATH",
+    .list_variable = "FLM_CONFIG_PATH",
+    .kernels_variable = "FLM_XCLBIN_PATH",
+    .linux_share = "/opt/fastflowlm/share/flm",
+    .windows_folder = ".flm",
+};
+
 const npk_target npk_flm = {
     .name = "flm",
     .verdict_key = "flm_base",
     .label = "FastFlowLM",
     .families = families,
     .encodings = encodings,
-    .header_multiple = 8,
+    .places = &places,
     .no_fold_reason = "FastFlowLM does not rotate its activations",
+    .header_multiple = 8,
+    .reads_towers = true,
+    .reads_tied_head = true,
+    .needs_token_ids = true,
     .prefer = prefer,
+    .stretches = stretches,
     .fit = fit,
     .judge = judge,
     .configure = configure,

@@ -10,14 +10,6 @@
 #define LIST_NAME    "model_list.json"
 #define KERNELS_NAME "xclbins"
 
-const npk_target *const npk_runtimes[] = {&npk_flm, &npk_oflm, NULL};
-
-/* Each takes the name of its program for its folders, and in capitals for its variables. */
-static const char *variable(const npk_target *runtime, const char *open_name)
-{
-    return runtime == &npk_oflm ? open_name : open_name + strlen("O");
-}
-
 /* Where its installer puts the stock list. */
 static npk_path installed_share(const npk_target *runtime)
 {
@@ -25,8 +17,7 @@ static npk_path installed_share(const npk_target *runtime)
     const char *programs = npk_os_env("ProgramFiles");
     if (!npk_os.is_windows || npk_path_join(&share, programs ? programs : "C:/Program Files",
                                             runtime->name, NULL) != NPK_OK)
-        npk_path_printf(&share, NULL, "/opt/%s/share/%s",
-                        runtime == &npk_oflm ? "openflowlm" : "fastflowlm", runtime->name);
+        npk_path_printf(&share, NULL, "%s", runtime->places->linux_share);
     return share;
 }
 
@@ -97,8 +88,8 @@ static npk_status choose(const char *named, const char *name, npk_path *stock, n
 
 static npk_status read_environment(npk_flm_home *home, npk_error *err)
 {
-    const char *list = npk_os_env(variable(home->runtime, "OFLM_CONFIG_PATH"));
-    const char *kernels = npk_os_env(variable(home->runtime, "OFLM_XCLBIN_PATH"));
+    const char *list = npk_os_env(home->runtime->places->list_variable);
+    const char *kernels = npk_os_env(home->runtime->places->kernels_variable);
     if (list)
         NPK_TRY(choose(list, LIST_NAME, &home->stock_list, &home->list, &home->list_is_named, err));
     if (!kernels)
@@ -118,17 +109,20 @@ static npk_status user_folder(const npk_target *runtime, const char *named, npk_
     const char *user = npk_os_env(npk_os.home_variable);
     if (!named && !user)
         return npk_fail(err, NPK_ERR_SYSTEM, "neither %s nor %s is set",
-                        variable(runtime, "OFLM_MODEL_PATH"), npk_os.home_variable);
-    const char *hidden = npk_os.is_windows && runtime == &npk_flm ? "." : ".config/";
-    NPK_TRY(named ? npk_path_printf(folder, err, "%s", named)
-                  : npk_path_printf(folder, err, "%s/%s%s", user, hidden, runtime->name));
+                        runtime->places->models_variable, npk_os.home_variable);
+    if (named)
+        NPK_TRY(npk_path_printf(folder, err, "%s", named));
+    else if (npk_os.is_windows)
+        NPK_TRY(npk_path_join(folder, user, runtime->places->windows_folder, err));
+    else
+        NPK_TRY(npk_path_printf(folder, err, "%s/.config/%s", user, runtime->name));
     return npk_os_kind(folder->text) == NPK_DIRECTORY ? npk_os_resolve(folder, folder->text, err)
                                                       : NPK_OK;
 }
 
 npk_status npk_flm_root(const npk_target *runtime, npk_path *root, npk_error *err)
 {
-    return user_folder(runtime, npk_os_env(variable(runtime, "OFLM_MODEL_PATH")), root, err);
+    return user_folder(runtime, npk_os_env(runtime->places->models_variable), root, err);
 }
 
 npk_status npk_flm_home_find(npk_flm_home *home, const npk_target *runtime, const char *share,
@@ -136,9 +130,9 @@ npk_status npk_flm_home_find(npk_flm_home *home, const npk_target *runtime, cons
 {
     *home = (npk_flm_home){.runtime = runtime};
     NPK_TRY(npk_flm_root(runtime, &home->root, err));
-    /* OpenFlowLM looks for these two by itself, wherever the models are. */
     npk_path own = home->root;
-    bool found_unasked = runtime == &npk_oflm && user_folder(runtime, NULL, &own, NULL) == NPK_OK;
+    bool found_unasked =
+        runtime->places->finds_own_list && user_folder(runtime, NULL, &own, NULL) == NPK_OK;
     home->list_is_named = home->kernels_are_named = found_unasked;
     NPK_TRY(npk_path_join(&home->list, own.text, LIST_NAME, err));
     NPK_TRY(npk_path_join(&home->kernels, own.text, KERNELS_NAME, err));
@@ -149,7 +143,7 @@ npk_status npk_flm_home_find(npk_flm_home *home, const npk_target *runtime, cons
     return npk_fail(err, NPK_ERR_SYSTEM,
                     "cannot find %s's " LIST_NAME " by %s, beside %s, or in %s. Install %s, or "
                     "name the folder with --flm",
-                    runtime->label, variable(runtime, "OFLM_CONFIG_PATH"), runtime->name,
+                    runtime->label, runtime->places->list_variable, runtime->name,
                     installed_share(runtime).text, runtime->label);
 }
 
@@ -190,8 +184,9 @@ static npk_status list_models(const npk_target *runtime, const char *share, npk_
 npk_status npk_flm_list_installed(const char *share, npk_arena *arena, npk_list *installed,
                                   npk_error *err)
 {
-    for (const npk_target *const *runtime = npk_runtimes; *runtime; runtime++)
-        NPK_TRY(list_models(*runtime, share, arena, installed, err));
+    for (const npk_target *const *runtime = npk_targets; *runtime; runtime++)
+        if ((*runtime)->places)
+            NPK_TRY(list_models(*runtime, share, arena, installed, err));
     return NPK_OK;
 }
 
@@ -207,8 +202,7 @@ npk_status npk_flm_find_kernels(const npk_flm_home *home, const char *name, npk_
     return npk_refuse(err,
                       "%s, which should hold the base model's kernels, is missing. Set "
                       "%s to the folder that has %s's " KERNELS_NAME,
-                      kernels->text, variable(home->runtime, "OFLM_XCLBIN_PATH"),
-                      home->runtime->label);
+                      kernels->text, home->runtime->places->kernels_variable, home->runtime->label);
 }
 
 /* Moved away first, since half of one might have lost its mark and pass for the user's. */

@@ -9,10 +9,8 @@
 #include "base/path.h"
 #include "target/target.h"
 
-extern const npk_target *const npk_runtimes[]; /* those with such a home, then NULL */
-
 typedef struct {
-    const npk_target *runtime;
+    const npk_target *runtime;          /* one with `places` */
     npk_path root;                      /* $FLM_MODEL_PATH, or ~/.config/flm (Windows: ~/.flm) */
     npk_path stock_list, stock_kernels; /* "" where there is none */
     npk_path list, kernels;             /* the user's, which need not exist yet */

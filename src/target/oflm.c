@@ -105,18 +105,31 @@ static void check(npk_job *job, const npk_model *model, npk_notes *faults)
     npk_check_rope_is_stated(model, faults);
 }
 
+static const npk_places places = {
+    .models_variable = "OFLM_MODEL_PATH",
+    .list_variable = "OFLM_CONFIG_PATH",
+    .kernels_variable = "OFLM_XCLBIN_PATH",
+    .linux_share = "/opt/openflowlm/share/oflm",
+    .windows_folder = ".config/oflm",
+    .finds_own_list = true,
+};
+
 const npk_target npk_oflm = {
     .name = "oflm",
     .verdict_key = "oflm",
     .label = "OpenFlowLM",
     .families = families,
     .encodings = encodings,
+    .places = &places,
     .header_multiple = 8,
+    .builds_kernels = true,
+    .reads_towers = true,
     .guesses_signs = true,
     .counts_tokens = true,
     .recognise = recognise,
     .admit = npk_oflm_admit,
     .adapt = npk_oflm_fold_signs,
+    .restore = npk_oflm_read_signs,
     .fit = npk_oflm_fit,
     .judge = judge,
     .configure = configure,

@@ -15,7 +15,7 @@ bool npk_oflm_keeps_rotation(const npk_model *model);
 /* The target's `adapt`. Afterwards the model is no longer one that the forward pass can run. */
 npk_status npk_oflm_fold_signs(npk_job *job, npk_model *model, npk_error *err);
 
-/* For a container: makes its rotated matrices unfold as they are read. `manifest` may be NULL. */
+/* The target's `restore`: a container's rotated matrices then unfold as they are read. */
 npk_status npk_oflm_read_signs(npk_model *model, const npk_manifest *manifest, npk_error *err);
 
 /* Of the signs in a config. *block is 0 if it has none. */

@@ -272,16 +272,16 @@ static npk_status hash_spec(const npk_json *spec, npk_oflm_hash *hash, npk_error
 npk_status npk_oflm_spec_hash(const npk_model *model, npk_sizes sizes, size_t tokens,
                               npk_oflm_hash *hash, npk_error *err)
 {
-    npk_json *config = npk_json_copy(model->config), *spec = npk_json_object();
+    npk_arena arena = {0};
+    npk_json *spec = npk_json_object();
+    npk_arch arch;
     bool stated;
-    npk_status status = npk_rope_state(model, config, &stated, err);
+    npk_status status = npk_rope_stated_arch(model, &arena, &stated, &arch, err);
     if (status == NPK_OK) {
-        npk_arch arch = npk_arch_read(config, model->family, &model->dims, NULL);
         fill_spec(spec, model, &arch, sizes, tokens);
-        status =
-            spec && npk_json_is_whole(config) ? hash_spec(spec, hash, err) : npk_no_memory(err);
+        status = spec ? hash_spec(spec, hash, err) : npk_no_memory(err);
     }
-    npk_json_free(config);
     npk_json_free(spec);
+    npk_arena_free(&arena);
     return status;
 }

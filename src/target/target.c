@@ -5,15 +5,21 @@
 
 const npk_target *const npk_targets[] = {&npk_flm, &npk_oflm, &npk_onebit, NULL};
 
+const npk_target *npk_target_named(const char *name)
+{
+    const npk_target *const *row = npk_targets;
+    while (*row && !npk_equal((*row)->name, name))
+        row++;
+    return *row;
+}
+
 npk_status npk_target_parse(const char *name, const npk_target **target, npk_error *err)
 {
     if (!name)
         return NPK_OK;
-    for (const npk_target *const *row = npk_targets; *row; row++) {
-        if (npk_equal((*row)->name, name)) {
-            *target = *row;
-            return NPK_OK;
-        }
+    if (npk_target_named(name)) {
+        *target = npk_target_named(name);
+        return NPK_OK;
     }
     npk_text choices = {0};
     for (size_t i = 0; npk_targets[i]; i++)

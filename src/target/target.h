@@ -2,6 +2,7 @@
 #ifndef NPK_TARGET_TARGET_H
 #define NPK_TARGET_TARGET_H
 
+#include "format/manifest.h"
 #include "format/safetensors.h"
 #include "model/model.h"
 #include "target/encoding.h"
@@ -15,6 +16,14 @@ typedef struct {
     bool pads_ffn;            /* to a multiple of NPK_FFN_MULTIPLE */
 } npk_support;
 
+/* Where a runtime that needs its models installed keeps them. Its folders bear its name. */
+typedef struct {
+    const char *models_variable, *list_variable, *kernels_variable;
+    const char *linux_share;    /* has the stock list */
+    const char *windows_folder; /* the user's, below their home */
+    bool finds_own_list;        /* and kernels, in the user's folder, without being told */
+} npk_places;
+
 /* Any hook but `configure` and `judge` may be NULL. */
 typedef struct npk_target {
     const char *name;              /* for --target and the manifest */
@@ -22,11 +31,16 @@ typedef struct npk_target {
     const char *label;             /* for people */
     const npk_support *families;   /* ends with a zeroed row */
     const npk_encoding *encodings; /* so does this; one for a single family precedes its namesake */
+    const npk_places *places;      /* NULL if it runs a directory where that lies */
+    const char *no_fold_reason;    /* why its encodings, other than a ternary one, take no fold */
     uint32_t header_multiple;      /* a container's header is padded to so many bytes */
     bool labels_header;            /* with __metadata__ */
-    bool guesses_signs; /* it takes a q4_1 matrix for signed if its first zeros are all 0x0000 */
-    bool counts_tokens; /* its kernels depend on the tokenizer's last id */
-    const char *no_fold_reason; /* why its encodings, other than a ternary one, take no fold */
+    bool builds_kernels;           /* so a model needs no base */
+    bool reads_towers;
+    bool reads_tied_head; /* it is known to use the stored head even of a tied model */
+    bool needs_token_ids; /* in tokenizer_config.json */
+    bool guesses_signs;   /* it takes a q4_1 matrix for signed if its first zeros are all 0x0000 */
+    bool counts_tokens;   /* its kernels depend on the tokenizer's last id */
 
     /* Whether a container without a manifest is surely this target's. */
     bool (*recognise)(const npk_model *model, const npk_safetensors *header);
@@ -38,6 +52,10 @@ typedef struct npk_target {
     npk_status (*admit)(const npk_model *model, npk_error *err);
     /* Turns a source's tensors into those that the runtime wants, and which compute the same. */
     npk_status (*adapt)(npk_job *job, npk_model *model, npk_error *err);
+    /* Makes a container's tensors undo that as they are read. `manifest` may be NULL. */
+    npk_status (*restore)(npk_model *model, const npk_manifest *manifest, npk_error *err);
+    /* Whether the kernels of `like` take the model's vocabulary and depth, though these differ. */
+    bool (*stretches)(const npk_model *model, const npk_model *like);
     /* Raises `sizes` to those of the kernels that could run it. `like` may be NULL. */
     void (*fit)(const npk_model *model, const npk_model *like, npk_sizes *sizes);
     /* An object whose "summary" says whether the runtime can run the model; NULL without memory. */
@@ -50,7 +68,9 @@ typedef struct npk_target {
 } npk_target;
 
 extern const npk_target npk_flm, npk_oflm, npk_onebit;
-extern const npk_target *const npk_targets[]; /* ends with NULL */
+extern const npk_target *const npk_targets[]; /* the usual one first; ends with NULL */
+
+const npk_target *npk_target_named(const char *name); /* or NULL */
 
 /* Leaves *target as it is if `name` is NULL. */
 npk_status npk_target_parse(const char *name, const npk_target **target, npk_error *err);

@@ -46,8 +46,9 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
 {
     const npk_model *model = plan->model;
     const char *licence = stated(model, card, "\nlicense:", "general.license", &plan->arena);
+    const npk_target *target = plan->encoding->target;
     npk_flm_match match = npk_flm_find_base(model);
-    bool for_flm = plan->encoding->target == &npk_flm;
+    bool has_base = target->places && !target->builds_kernels && match.matches;
     npk_choice best = NPK_CHOSEN_BY_MINMAX;
     size_t requantised = 0;
     for (const npk_step *step = plan->steps; step < plan->steps + plan->count; step++) {
@@ -57,8 +58,7 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
                    : best;
     }
 
-    npk_text_printf(text, "# A %s model for %s\n\n", model->family->name,
-                    plan->encoding->target->label);
+    npk_text_printf(text, "# A %s model for %s\n\n", model->family->name, target->label);
     add_row(text, "Source",
             manifest->source_repository ? manifest->source_repository : model->name);
     add_row(text, "Revision", manifest->source_revision);
@@ -67,7 +67,7 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
     add_row(text, "Tuned from",
             stated(model, card, "\nbase_model:", "general.base_model.0.name", &plan->arena));
     add_row(text, "Licence of the source", licence ? licence : "not stated; see the source");
-    add_row(text, "Kernels", for_flm && match.matches ? match.base->tag : NULL);
+    add_row(text, "Kernels", has_base ? match.base->tag : NULL);
     add_row(text, "Encoding", plan->encoding->name);
     npk_text_printf(text,
                     "\nMade by npu-pack " NPK_VERSION ". %zu of its %zu tensors got new codes",
@@ -77,10 +77,10 @@ static void describe(npk_text *text, const npk_manifest *manifest, npk_plan *pla
     npk_text_printf(text, "; " NPK_MANIFEST_FILE
                           " has the error of each.\nnpu-pack has not run it on an NPU.\n\n"
                           "In this folder:\n\n    npu-pack verify .\n    npu-pack chat .\n");
-    if (for_flm && match.matches)
-        npk_text_printf(text, "    flm pull %s\n    npu-pack install . --as NAME\n",
+    if (has_base)
+        npk_text_printf(text, "    %s pull %s\n    npu-pack install . --as NAME\n", target->name,
                         match.base->tag);
-    else if (plan->encoding->target == &npk_oflm)
+    else if (target->builds_kernels)
         npk_text_printf(text, "    npu-pack install . --as NAME:SIZE\n");
 }
 

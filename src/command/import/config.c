@@ -8,7 +8,6 @@
 #include "model/rope_tensors.h"
 #include "q4nx/container.h"
 #include "q4nx/image_config.h"
-#include "target/flm_bases.h"
 #include "target/onebit_images.h"
 #include "tower/tower.h"
 
@@ -117,10 +116,9 @@ void npk_like_check(const npk_model *like, const npk_plan *plan, npk_notes *refu
         return;
     }
     npk_dims ours = model->dims, theirs = like->dims;
-    npk_flm_base base;
     if (like->stated.ffn == plan->sizes.ffn)
         theirs.ffn = ours.ffn;
-    if (plan->encoding->target == &npk_flm && npk_flm_fit_like(like, &ours, &base).matches) {
+    if (plan->encoding->target->stretches && plan->encoding->target->stretches(model, like)) {
         theirs.vocab = ours.vocab;
         theirs.layers = ours.layers;
         theirs.layer_kinds = ours.layer_kinds;

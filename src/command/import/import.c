@@ -28,6 +28,7 @@ enum { SMALL_FILE_BYTES = 64 << 10, MANIFEST_BYTES_PER_TENSOR = 320 };
 /* All that an import holds; npk_import_model releases it in one place. */
 typedef struct {
     npk_job *job;
+    const npk_target *target; /* or NULL */
     const char *dir;
     npk_quantiser quantiser;
     npk_model *model, *like;
@@ -111,7 +112,7 @@ static npk_status prepare(importer *im, const char *source, npk_error *err)
 {
     npk_job *job = im->job;
     const npk_encoding *encoding;
-    const npk_target *target = NULL;
+    const npk_target *target = im->target;
     NPK_TRY(npk_target_parse(job->options.target, &target, err));
     NPK_TRY(npk_source_open(job, source, npk_with_adapters(npk_source_options(job, NULL), job),
                             &im->model, err));
@@ -293,10 +294,9 @@ static void describe(const importer *im)
     npk_json_put_string(report, "runtime", encoding->target->label);
     npk_json_put_string(report, "encoding", encoding->name);
     npk_json_put_bool(report, "folded", model->fold || npk_json_get(im->config, NPK_FOLDED_SIGNS));
-    npk_json_put(report, npk_flm.verdict_key, npk_flm.judge(im->job, model));
-    if (encoding->target != &npk_flm)
-        npk_json_put(report, encoding->target->verdict_key,
-                     encoding->target->judge(im->job, model));
+    for (const npk_target *const *target = npk_targets; *target; target++)
+        if (target == npk_targets || *target == encoding->target)
+            npk_json_put(report, (*target)->verdict_key, (*target)->judge(im->job, model));
     npk_json_put_int(report, "image_bytes", im->image_bytes);
     npk_json_put(report, "adapters",
                  npk_json_strings(
@@ -332,10 +332,10 @@ static npk_status import(importer *im, const char *source, npk_error *err)
     return dry_run ? NPK_OK : npk_commit_model_dir(&im->output, err);
 }
 
-npk_status npk_import_model(npk_job *job, const char *source, const char *dir, npk_json **report,
-                            npk_error *err)
+npk_status npk_import_model(npk_job *job, const char *source, const npk_target *target,
+                            const char *dir, npk_json **report, npk_error *err)
 {
-    importer im = {.job = job, .dir = dir};
+    importer im = {.job = job, .target = target, .dir = dir};
     npk_status status = import(&im, source, err);
     *report = status == NPK_OK ? npk_json_share(im.report) : NULL;
     npk_output_release(&im.output);

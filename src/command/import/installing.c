@@ -28,16 +28,15 @@ static npk_status install(npk_job *job, const npk_install_request *request, bool
 npk_status npk_import_and_install(npk_job *job, const char *source, const char *dir,
                                   npk_json **report, npk_error *err)
 {
-    npk_options *options = &job->options;
+    const npk_options *options = &job->options;
     npk_path temporary;
     *report = NULL;
-    const npk_target *target = &npk_flm;
+    const npk_target *target = *npk_targets;
     NPK_TRY(npk_target_parse(options->target, &target, err));
-    if (target == &npk_onebit)
+    if (!target->places)
         return npk_fail(err, NPK_ERR_USAGE,
                         "--install is for FastFlowLM and OpenFlowLM; %s needs no installing",
                         target->label);
-    options->target = target->name;
     NPK_TRY(npk_flm_root(target, &temporary, err));
     NPK_TRY(npk_path_printf(&temporary, err, "%s/imported-%llx", temporary.text,
                             (unsigned long long)npk_os_unique_number()));
@@ -46,7 +45,8 @@ npk_status npk_import_and_install(npk_job *job, const char *source, const char *
                                    options->flm_dir, target->name};
     if (!options->dry_run)
         NPK_TRY(npk_install_check(job, &request, err));
-    NPK_TRY(npk_import_model(job, source, options->dry_run ? dir : request.dir, report, err));
+    NPK_TRY(
+        npk_import_model(job, source, target, options->dry_run ? dir : request.dir, report, err));
     npk_status status = options->dry_run ? NPK_OK : install(job, &request, !dir, *report, err);
     if (status != NPK_OK) {
         npk_json_free(*report);

@@ -133,8 +133,7 @@ npk_status npk_follow_recipe(npk_job *job, const npk_plan *plan, npk_writer *wri
 {
     npk_arena arena = {0};
     npk_streams s = {job, NULL, writer, corpus, .last = full ? NPK_WRITTEN : NPK_EXACT};
-    /* Only FastFlowLM is known to use the stored head of a tied model. */
-    s.may_balance_head = !plan->model->tied || plan->encoding->target == &npk_flm;
+    s.may_balance_head = !plan->model->tied || plan->encoding->target->reads_tied_head;
     npk_status status = fit_model(&s, plan->model, &arena, err);
     *rare_experts = s.rare_experts;
     npk_arena_free(&arena);

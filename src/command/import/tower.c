@@ -40,11 +40,12 @@ npk_status npk_import_tower(npk_job *job, const npk_plan *plan, const npk_model 
                             npk_json *config, npk_tower **tower, npk_error *err)
 {
     const npk_model *model = plan->model;
+    const npk_target *target = plan->encoding->target;
     const char *given = job->options.tower;
     *tower = NULL;
-    if (given && plan->encoding->target == &npk_onebit)
-        return npk_fail(err, NPK_ERR_USAGE, "the 1bit engine reads no vision tower");
-    if (!given && (!plan->dropped.count || plan->encoding->target == &npk_onebit))
+    if (given && !target->reads_towers)
+        return npk_fail(err, NPK_ERR_USAGE, "%s reads no vision tower", target->label);
+    if (!given && (!plan->dropped.count || !target->reads_towers))
         return NPK_OK;
 
     /* The language model is of use without a tower that nobody asked for. */

@@ -74,8 +74,8 @@ npk_status npk_install_open_model(npk_job *job, npk_arena *arena, const char *di
         if (!npk_dir_has(dir, needed[i]))
             return npk_refuse(err, "%s has no %s, which FastFlowLM needs", dir, needed[i]);
     NPK_TRY(open_model(arena, dir, model, err));
-    if ((model->manifest && npk_equal(model->manifest->target, npk_onebit.name)) ||
-        npk_dir_has(dir, NPK_HAD1_FILE))
+    const npk_target *target = npk_target_named(model->manifest ? model->manifest->target : NULL);
+    if ((target && !target->places) || npk_dir_has(dir, NPK_HAD1_FILE))
         return npk_refuse(err,
                           "%s was made for the 1bit engine, which needs no installing. For "
                           "FastFlowLM, import the model with --target flm",

@@ -132,15 +132,15 @@ static npk_status report_use(const installer *in, const npk_flm_model *model,
                              const npk_install_base *base, npk_json *report, npk_error *err)
 {
     const npk_flm_home *home = &in->list.home;
-    bool is_open = in->runtime == &npk_oflm, has_base = base->kernels.text[0];
+    const npk_places *places = in->runtime->places;
+    bool has_base = base->kernels.text[0];
     npk_path above_kernels;
     NPK_TRY(npk_path_parent(&above_kernels, home->kernels.text, err));
     npk_json *environment = npk_json_object();
     if (!home->list_is_named)
-        npk_json_put_string(environment, is_open ? "OFLM_CONFIG_PATH" : "FLM_CONFIG_PATH",
-                            home->list.text);
-    if (!home->kernels_are_named && !is_open)
-        npk_json_put_string(environment, "FLM_XCLBIN_PATH", above_kernels.text);
+        npk_json_put_string(environment, places->list_variable, home->list.text);
+    if (!home->kernels_are_named && !places->finds_own_list)
+        npk_json_put_string(environment, places->kernels_variable, above_kernels.text);
     report_places(in, report);
     npk_json_put_optional(report, "base", has_base ? base->entry->tag : NULL);
     npk_json_put_string(report, "flm_version", npk_install_version(base));
@@ -187,21 +187,20 @@ static npk_status add_model(installer *in, const npk_install_request *request, n
     npk_flm_model model;
     npk_install_base base = {0};
     NPK_TRY(npk_install_open_model(in->job, &in->list.arena, request->dir, &model, err));
-    bool is_open = model.opened && model.opened->encoding->target == &npk_oflm;
-    if (is_open && in->runtime == &npk_flm)
-        return npk_refuse(
-            err, "%s was made for OpenFlowLM. For FastFlowLM, import the model with --target flm",
-            model.path);
+    const npk_target *made_for = model.opened ? model.opened->encoding->target : *npk_targets;
+    bool is_open = made_for->builds_kernels;
     if (!in->runtime)
-        in->runtime = is_open ? &npk_oflm : &npk_flm;
+        in->runtime = is_open ? made_for : *npk_targets;
+    if (is_open && in->runtime != made_for)
+        return npk_refuse(err, "%s was made for %s. For %s, import the model with --target %s",
+                          model.path, made_for->label, in->runtime->label, in->runtime->name);
     NPK_TRY(npk_flm_list_open(&in->list, in->runtime, request->flm_dir, err));
     npk_status found =
         is_open ? npk_install_find_open_base(in->job, &in->list, &model, request->base, &base, err)
                 : npk_install_find_base(&in->list, &model, request->base, &base, err);
-    if (found == NPK_ERR_INPUT && !is_open && in->runtime == &npk_oflm)
-        npk_error_prefix(
-            err, "%s was made for FastFlowLM's kernels, and --target oflm would need no base",
-            model.path);
+    if (found == NPK_ERR_INPUT && !is_open && in->runtime->builds_kernels)
+        npk_error_prefix(err, "%s was made for %s's kernels, and --target %s would need no base",
+                         model.path, made_for->label, in->runtime->name);
     NPK_TRY(found);
     if (!in->tag.size[0])
         NPK_TRY(take_size_of_base(in, &base, err));
@@ -241,7 +240,7 @@ static const npk_target *likely_runtime(installer *in, const char *share)
             model->tag[length] == (in->tag.size[0] ? '\0' : ':'))
             return model->runtime;
     }
-    return &npk_flm;
+    return *npk_targets;
 }
 
 static npk_status remove_model(installer *in, const npk_install_request *request, npk_json *report,
@@ -251,9 +250,9 @@ static npk_status remove_model(installer *in, const npk_install_request *request
         in->runtime = likely_runtime(in, request->flm_dir);
     NPK_TRY(npk_flm_list_open(&in->list, in->runtime, request->flm_dir, err));
     const npk_flm_entry *entry = npk_flm_list_find(&in->list, &in->tag);
-    NPK_TRY(refuse_foreign_tag(
-        entry, in->runtime == &npk_flm ? "'flm remove' is for those" : "'oflm remove' is for those",
-        err));
+    char advice[64];
+    snprintf(advice, sizeof advice, "'%s remove' is for those", in->runtime->name);
+    NPK_TRY(refuse_foreign_tag(entry, advice, err));
     if (entry)
         NPK_TRY(npk_flm_tag_parse(&in->tag, entry->tag, err));
     NPK_TRY(name_folder(in, err));
@@ -281,7 +280,8 @@ static npk_status with_list(install_step step, npk_job *job, const npk_install_r
     *report = NULL;
     if (!request->tag || (step == add_model && !request->dir))
         return npk_fail(err, NPK_ERR_USAGE, "the request's `tag` or `dir` is NULL");
-    if (request->runtime && !npk_matches_any(request->runtime, "flm oflm"))
+    const npk_target *runtime = npk_target_named(request->runtime);
+    if (request->runtime && !(runtime && runtime->places))
         return npk_fail(err, NPK_ERR_USAGE, "the runtime is '%s'; expected flm or oflm",
                         request->runtime);
     installer *in = calloc(1, sizeof *in);
@@ -290,7 +290,7 @@ static npk_status with_list(install_step step, npk_job *job, const npk_install_r
         in && *report ? npk_flm_tag_parse(&in->tag, request->tag, err) : npk_no_memory(err);
     if (status == NPK_OK) {
         in->job = job;
-        npk_target_parse(request->runtime, &in->runtime, NULL);
+        in->runtime = runtime;
         status = step(in, request, *report, err);
         npk_flm_list_close(&in->list);
     }

@@ -128,7 +128,8 @@ static npk_status look_for_stale(npk_job *job, const npk_target *runtime, const 
 
 npk_status npk_notice_stale_installs(npk_job *job, const npk_output *out, npk_error *err)
 {
-    for (const npk_target *const *runtime = npk_runtimes; *runtime; runtime++)
-        NPK_TRY(look_for_stale(job, *runtime, out, err));
+    for (const npk_target *const *runtime = npk_targets; *runtime; runtime++)
+        if ((*runtime)->places)
+            NPK_TRY(look_for_stale(job, *runtime, out, err));
     return NPK_OK;
 }

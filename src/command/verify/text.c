@@ -141,7 +141,7 @@ static void check_alone(npk_verifier *v, const npk_language *language)
     check_tokens(v, language);
     if (v->will_be_installed)
         return;
-    if (v->model->encoding->target == &npk_flm || v->manifest)
+    if (v->model->encoding->target->needs_token_ids || v->manifest)
         check_settings(v, language);
     check_stop_lists(v, language);
     const char *copy = npk_default_template(language->settings);
