@@ -13,9 +13,12 @@ typedef struct {
  * unchecked. */
 npk_status npk_list_push(npk_list *list, npk_arena *arena, void *item, npk_error *err);
 
+/* A slot is 0, or has an entry's number from 1 in its low bits and part of its hash in the rest.
+ * So a vocabulary's slots fit a cache, and other names are passed without being read. */
 typedef struct {
+    uint32_t *slots;
     struct npk_index_entry *entries;
-    size_t count, capacity;
+    size_t count, capacity; /* of entries, and of slots */
 } npk_index;
 
 /* Adds or replaces. `name` is borrowed. */

@@ -103,12 +103,12 @@ npk_status npk_json_scan_string(npk_json_scanner *scanner, npk_text *text, npk_e
     if (text)
         text->length = 0;
     for (;;) {
-        const char *run = scanner->at;
-        while (scanner->at < scanner->end && (uint8_t)*scanner->at >= 0x20 && *scanner->at != '"' &&
-               *scanner->at != '\\')
-            scanner->at++;
+        const char *end = scanner->at; /* a copy, which stays in a register */
+        while (end < scanner->end && (uint8_t)*end >= 0x20 && *end != '"' && *end != '\\')
+            end++;
         if (text)
-            npk_text_add(text, run, (size_t)(scanner->at - run));
+            npk_text_add(text, scanner->at, (size_t)(end - scanner->at));
+        scanner->at = end;
         if (accept(scanner, "\""))
             return text ? npk_text_check(text, err) : NPK_OK;
         if (!accept(scanner, "\\"))

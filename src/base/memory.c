@@ -53,10 +53,13 @@ char *npk_arena_copy(npk_arena *arena, const char *text, size_t length)
 
 char *npk_arena_printf(npk_arena *arena, const char *format, ...)
 {
+    char usual[256];
     va_list args;
     va_start(args, format);
-    int length = npk_os_format(NULL, 0, format, args);
+    int length = npk_os_format(usual, sizeof usual, format, args);
     va_end(args);
+    if (length >= 0 && (size_t)length < sizeof usual)
+        return npk_arena_copy(arena, usual, (size_t)length);
     char *text = length < 0 ? NULL : npk_arena_alloc(arena, (size_t)length + 1, 1);
     if (text) {
         va_start(args, format);

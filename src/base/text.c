@@ -39,15 +39,18 @@ void npk_text_add_code_point(npk_text *text, uint32_t point)
 
 void npk_text_vprintf(npk_text *text, const char *format, va_list args)
 {
+    if (!make_room(text, 0))
+        return;
     va_list copy;
     va_copy(copy, args);
-    int length = npk_os_format(NULL, 0, format, copy);
+    size_t room = text->capacity - text->length;
+    int length = npk_os_format(text->data + text->length, room, format, copy);
     va_end(copy);
     text->failed |= length < 0;
-    if (!make_room(text, (size_t)length))
-        return;
-    npk_os_format(text->data + text->length, (size_t)length + 1, format, args);
-    text->length += (size_t)length;
+    if ((size_t)length >= room && make_room(text, (size_t)length))
+        npk_os_format(text->data + text->length, (size_t)length + 1, format, args);
+    text->length += text->failed ? 0 : (size_t)length;
+    text->data[text->length] = '\0';
 }
 
 void npk_text_printf(npk_text *text, const char *format, ...)
@@ -66,22 +69,32 @@ size_t npk_utf8_length(const char *bytes, size_t available)
     return (size_t)NPK_MAX(length, 0);
 }
 
+/* How many bytes, from the first on, a JSON string holds as they are. */
+static size_t unescaped_length(const char *bytes, size_t length)
+{
+    size_t at = 0;
+    for (size_t run = 1; run && at < length; at += run) {
+        uint8_t byte = (uint8_t)bytes[at];
+        run = byte < 0x80 ? byte >= ' ' && byte != 0x7F && byte != '"' && byte != '\\'
+                          : npk_utf8_length(bytes + at, length - at);
+    }
+    return at;
+}
+
 void npk_text_quote(npk_text *text, const char *bytes, size_t length)
 {
     static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
     npk_text_add(text, "\"", 1);
-    for (size_t at = 0; at < length;) {
-        size_t run = npk_utf8_length(bytes + at, length - at);
+    for (size_t at = 0; at < length; at++) {
+        size_t run = unescaped_length(bytes + at, length - at);
+        npk_text_add(text, bytes + at, run);
+        if ((at += run) == length)
+            break;
         const char *found = memchr(special, bytes[at], sizeof special - 1);
-        if (!run)
-            npk_text_add(text, "\\ufffd", 6);
-        else if (found)
+        if (found)
             npk_text_printf(text, "\\%c", letters[found - special]);
-        else if ((uint8_t)bytes[at] < 0x20 || bytes[at] == 0x7F)
-            npk_text_printf(text, "\\u%04x", (unsigned)bytes[at]);
         else
-            npk_text_add(text, bytes + at, run);
-        at += run ? run : 1;
+            npk_text_printf(text, "\\u%04x", (uint8_t)bytes[at] < 0x80 ? bytes[at] : 0xFFFD);
     }
     npk_text_add(text, "\"", 1);
 }

@@ -94,9 +94,11 @@ bool npk_band_padding_is_zero(npk_cpu cpu, const npk_band *band, const void *chu
         load_rows(cpu, band, chunks, t, held, &tile);
         for (size_t r = 0; r < held; r++) {
             row_to_floats(cpu, kind, &tile, r, kind->cols, weights);
+            unsigned any = 0; /* in a form that the compiler vectorises */
             for (size_t c = r < rows ? real_cols : 0; c < kind->cols; c++)
-                if (weights[c] != 0)
-                    return false;
+                any |= weights[c] != 0;
+            if (any)
+                return false;
         }
     }
     return true;

@@ -39,6 +39,23 @@ static void names_are_made_harmless(void **state)
     npk_text_free(&escaped);
 }
 
+static void printing_fits_any_length(void **state)
+{
+    (void)state;
+    npk_arena arena = {0};
+    for (int width = 1; width < 600; width++) {
+        npk_text text = {0};
+        npk_text_printf(&text, "<%*s", width, ">");
+        npk_text_printf(&text, "%*s", width, "!");
+        assert_int_equal(text.length, 2 * width + 1);
+        assert_int_equal(text.data[width], '>');
+        assert_string_equal(npk_arena_printf(&arena, "%*s", width, "!"), text.data + width + 1);
+        assert_true(npk_ends_with(text.data, "!"));
+        npk_text_free(&text);
+    }
+    npk_arena_free(&arena);
+}
+
 static void paths_split(void **state)
 {
     (void)state;
@@ -93,11 +110,9 @@ static void refusals_are_listed_together(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(utf8_is_strict),
-        cmocka_unit_test(names_are_made_harmless),
-        cmocka_unit_test(paths_split),
-        cmocka_unit_test(paths_inside_others),
-        cmocka_unit_test(refusals_are_listed_together),
+        cmocka_unit_test(utf8_is_strict),           cmocka_unit_test(names_are_made_harmless),
+        cmocka_unit_test(printing_fits_any_length), cmocka_unit_test(paths_split),
+        cmocka_unit_test(paths_inside_others),      cmocka_unit_test(refusals_are_listed_together),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
