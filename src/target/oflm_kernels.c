@@ -31,7 +31,7 @@ static npk_status count_tokens(const npk_job *job, const npk_model *model, size_
 {
     npk_job quiet = {.options = job->options, .cpu = job->cpu};
     npk_language language;
-    npk_status status = npk_language_read(&language, &quiet, model, arena, err);
+    npk_status status = npk_language_skim(&language, &quiet, model, arena, err);
     npk_job_free(&quiet);
     if (status != NPK_OK)
         return status == NPK_ERR_INPUT ? NPK_OK : status;
@@ -82,9 +82,15 @@ static npk_status find(npk_job *job, const npk_model *model, const npk_flm_home 
     size_t counts[COUNTS] = {0};
     npk_oflm_hash hashes[COUNTS];
     NPK_TRY(count_tokens(job, model, kernels->sizes.vocab, arena, counts, err));
+    if (!counts[0])
+        return NPK_OK;
     for (size_t i = 0; i < COUNTS; i++) {
-        npk_status status = npk_oflm_spec_hash(model, kernels->sizes, counts[i], &hashes[i], err);
-        if (status != NPK_OK || !counts[i])
+        npk_status status = NPK_OK;
+        if (i && counts[i] == counts[i - 1])
+            hashes[i] = hashes[i - 1];
+        else
+            status = npk_oflm_spec_hash(model, kernels->sizes, counts[i], &hashes[i], err);
+        if (status != NPK_OK)
             return status == NPK_ERR_INPUT ? NPK_OK : status;
         for (size_t row = 0; row < NPK_COUNT(stock_sets); row++)
             if (!kernels->stock && npk_starts_with(hashes[i].text, stock_sets[row].hash))

@@ -199,8 +199,11 @@ npk_status npk_tokenizer_files_plan(npk_job *job, const npk_model *model, npk_ar
 
 void npk_tokenizer_files_drop_fillers(npk_tokenizer_files *files)
 {
-    if (!files->language.folder)
-        files->language.vocab.count = npk_vocab_used(&files->language.vocab);
+    npk_vocab *vocab = &files->language.vocab;
+    if (files->language.folder)
+        return;
+    vocab->count = npk_vocab_used(vocab);
+    vocab->merges_are_sound = false; /* one might have made a filler */
 }
 
 uint64_t npk_tokenizer_files_bytes(const npk_tokenizer_files *files)

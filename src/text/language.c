@@ -19,6 +19,7 @@ typedef struct {
     npk_language *language;
     npk_vocab *vocab;
     const npk_model *model;
+    bool checks_merges;
 } reading;
 
 /* The length of the marker, such as <|im_end|> or [INST], that `text` starts with; or 0. */
@@ -247,14 +248,22 @@ static npk_status read_all(const reading *r, npk_job *job, npk_error *err)
     NPK_TRY(npk_model_text_gguf(r->model) ? read_gguf(r, job, err) : read_folder(r, err));
     add_turn_ends(r);
     look_at_template_markers(r, job);
-    NPK_TRY(npk_vocab_check_merges(r->vocab, err));
+    if (r->checks_merges)
+        NPK_TRY(npk_vocab_check_merges(r->vocab, err));
     return mended->failed ? npk_no_memory(err) : NPK_OK;
+}
+
+npk_status npk_language_skim(npk_language *language, npk_job *job, const npk_model *model,
+                             npk_arena *arena, npk_error *err)
+{
+    *language = (npk_language){.vocab = {.arena = arena}, .bos = -1};
+    return read_all(&(reading){language, &language->vocab, model, false}, job, err);
 }
 
 npk_status npk_language_read(npk_language *language, npk_job *job, const npk_model *model,
                              npk_arena *arena, npk_error *err)
 {
-    const reading r = {language, &language->vocab, model};
+    const reading r = {language, &language->vocab, model, true};
     *language = (npk_language){.vocab = {.arena = arena}, .bos = -1};
     npk_status status = read_all(&r, job, err);
     if (status != NPK_OK) {

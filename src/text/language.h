@@ -35,6 +35,10 @@ typedef struct {
 npk_status npk_language_read(npk_language *language, npk_job *job, const npk_model *model,
                              npk_arena *arena, npk_error *err);
 
+/* The same without checking the merges, which takes most of the time. It is not to be written. */
+npk_status npk_language_skim(npk_language *language, npk_job *job, const npk_model *model,
+                             npk_arena *arena, npk_error *err);
+
 bool npk_language_stops_at(const npk_language *language, int64_t id);
 
 /* A token as the settings name one: a string or {content}. NULL for anything else. */

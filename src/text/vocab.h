@@ -40,6 +40,7 @@ typedef struct {
 
     /* How the files fall short of what a runtime needs; npk_vocab_write mends each. */
     npk_notes *mended;
+    bool merges_are_sound; /* as npk_vocab_check_merges has found them */
 
     /* Either a tokenizer.json, */
     const char *json;

@@ -192,7 +192,7 @@ static void put_post_processor(sink *out)
  * whole file for one merge that makes no token. */
 static bool begin_merge(sink *out, size_t cut)
 {
-    if (!npk_vocab_can_merge(out->vocab, &out->joined, cut)) {
+    if (!out->vocab->merges_are_sound && !npk_vocab_can_merge(out->vocab, &out->joined, cut)) {
         if (!out->dropped++)
             snprintf(out->first_dropped, sizeof out->first_dropped, "%.*s %.30s",
                      (int)NPK_MIN(cut, 30), out->joined.data, out->joined.data + cut);
@@ -255,6 +255,7 @@ npk_status npk_vocab_check_merges(npk_vocab *vocab, npk_error *err)
                       "the merge %s makes no token, or joins what is none (%zu such merges)",
                       npk_quoted(out.first_dropped).text, out.dropped);
     vocab->edited |= out.dropped > 0;
+    vocab->merges_are_sound = !out.dropped;
     return status;
 }
 
