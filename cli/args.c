@@ -73,6 +73,8 @@ static npk_status find_flag(const cli *c, const char *word, const cli_flag **fou
     if (nearest)
         return usage_error(c, "%s has no flag %s; did you mean --%s?", c->command->name, word,
                            nearest);
+    if (!c->command->summary) /* it has no help, as Python's Model */
+        return usage_error(c, "%s has no flag %s", c->command->name, word);
     return usage_error(c, "%s has no flag %s; see 'npu-pack %s -h'", c->command->name, word,
                        c->command->name);
 }

@@ -139,6 +139,7 @@ def test_each_status_has_its_exception(source, packed):
         (3, npupack.InputError, "junk.gguf", lambda: npupack.tower("junk.gguf", "out")),
         (4, OSError, "absent", lambda: npupack.verify("absent")),
         (4, OSError, "absent", lambda: npupack.Model("absent")),
+        (2, ValueError, "Model has no flag --wrong$", lambda: npupack.Model("x", wrong=True)),
     ):
         with pytest.raises(kind, match=text) as caught:
             call()
