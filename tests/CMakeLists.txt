@@ -23,6 +23,7 @@ foreach(source ${test_sources})
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+set_tests_properties(kernel_vectors codec_ternary_digests PROPERTIES COST 1) # long, so started first
 
 # A folder that needs more than that brings a CMakeLists.txt of its own.
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -1,6 +1,7 @@
 """The template engine against Jinja2, one small template at a time; its refusals and limits."""
 
 import random
+import re
 import resource
 import subprocess
 
@@ -310,7 +311,8 @@ def test_a_long_conversation_renders(step, tmp_path):
         f"{{% set n.out = {step} %}}{{% set n.seen = n.seen + [m] %}}"
         "{% endfor %}{{ n.out }}{{ n.seen | length }}"
     )
-    want = theirs(source, variables)
+    # Jinja copies the whole text for each +, so there the short terms are joined first.
+    want = theirs(re.sub(r"(?<=n\.out \+ )(.*?)(?= %})", r"(\1)", source), variables)
     assert len(want.text) > 4_000_000
     assert ours(source, variables, tmp_path) == Outcome("text", want.text)
 
