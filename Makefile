@@ -36,8 +36,8 @@ test-download: everything $(VENV)/ready ## test with released models from Huggin
 test-peers: everything $(VENV)-peers/ready ## test against transformers, and llama.cpp on PATH
 	$(VENV)-peers/bin/pytest -m peers
 
-fuzz: deps-lint deps-ci ## fuzz each parser for ten minutes
-	python3 tests/fuzz/run.py --seconds 600 --folder $(BUILD)/fuzz
+fuzz: deps-lint deps-ci $(VENV)/ready ## fuzz each parser for ten minutes
+	$(VENV)/bin/python tests/fuzz/run.py --seconds 600 --folder $(BUILD)/fuzz
 
 lint: deps-lint configured $(VENV)/ready ## check format, folder order and static analysis
 	@scripts/check-includes.sh

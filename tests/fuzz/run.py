@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -68,8 +69,9 @@ def main() -> int:
     targets = args.targets or list(SEEDS)
     if not args.no_build:
         build(args.folder, targets)
-    failed = [target for target in targets if not fuzz(args.folder, target, args.seconds)]
-    return 1 if failed else 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(lambda target: fuzz(args.folder, target, args.seconds), targets))
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 
 import raw_files
+import towers
 from checkpoint_seeds import HOLE, adapter, checkpoint, files
 from raw_files import Typed, framed, header_of, tiny_model
 
@@ -182,7 +183,8 @@ def tokenizer() -> list[bytes]:
 def pieces() -> list[bytes]:
     """Protocol buffers: each piece has its text, score and kind; the trainer's type 2 is BPE."""
     model = b""
-    for text, kind in ("<unk>", 2), ("<s>", 3), ("<0x0A>", 6), ("a", 1), ("b", 1), ("ab", 1):
+    plain = [(text, 1) for text in ("a", "b", "ab", "\0")]
+    for text, kind in ("<unk>", 2), ("<s>", 3), ("<0x0A>", 6), *plain:
         piece = bytes([10, len(text)]) + text.encode() + b"\x15\0\0\x80\xbf" + bytes([24, kind])
         model += bytes([10, len(piece)]) + piece
     return [model + b"\x12\x02\x18\x02"]
@@ -212,6 +214,17 @@ def template() -> list[bytes]:
     return [text.encode() for text in [loop.replace("@", e) for e in expressions] + statements]
 
 
+def tower() -> list[bytes]:
+    seeds = []
+    for family in towers.KINDS:
+        deepstack = (0,) if family == "qwen3vl" else ()
+        made = towers.Tower(towers.Geometry(family, 2, 3, 1, 2, 1, 2, deepstack, head_dim=2))
+        header = header_of({name: ("F32", list(w.shape)) for name, w in made.weights.items()})
+        weights = framed(header) + b"".join(w.tobytes() for w in made.weights.values())
+        seeds += [made.mmproj().to_bytes(), files(b"", towers.config_of(made.geometry), weights)]
+    return seeds
+
+
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "gguf": gguf,
     "safetensors": safetensors,
@@ -229,4 +242,5 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "tokenizer": tokenizer,
     "pieces": pieces,
     "template": template,
+    "tower": tower,
 }
