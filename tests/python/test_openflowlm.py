@@ -9,7 +9,7 @@ from chunk_reader import decode_chunks, entry_bytes
 from containers import edit_json, read_container
 from family_models import Geometry, Layout
 from gguf import GGMLQuantizationType as Type
-from hf_folder import checkpoint, read_safetensors, relative_error
+from hf_folder import checkpoint, read_safetensors, relative_error, write_safetensors
 from program import refusal, report, run
 from raw_files import F32, Q4_0, Q4_1, Tensor, Typed
 from recorded_families import TOKENS, checkpoint_of
@@ -70,9 +70,53 @@ def stock_gguf(name, path):
     return layout.write_hollow(path, vocabulary, filled if geometry.family == "llama" else None)
 
 
+# fmt: off
+OWN_KEYS = {  # as each release's config.json spells them
+    "llama": {"rope_scaling": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0,
+                               "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}},
+    "qwen35": {"model_type": "qwen3_5_text", "full_attention_interval": 4,
+               "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
+               "linear_num_key_heads": 16, "linear_num_value_heads": 32,
+               "linear_key_head_dim": 128, "linear_value_head_dim": 128},
+    "gemma3": {"model_type": "gemma3_text", "sliding_window": 1024,
+               "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "lfm2": {"full_attn_idxs": LFM2.attending, "conv_L_cache": 3, "norm_eps": 1e-5,
+             "intermediate_size": 12288, "block_ff_dim": 12288, "block_auto_adjust_ff_dim": True},
+    "granite": {"attention_multiplier": 0.015625},
+    "hunyuan": {"model_type": "hunyuan_v1_dense", "rope_theta": 1e4,
+                "rope_scaling": {"type": "dynamic", "alpha": 1000.0, "factor": 1.0}},
+}
+# fmt: on
+
+
+def stock_folder(name, folder):
+    """The verdict needs no weights, but for a sign that Qwen2's biases are there."""
+    g, tokens, epsilon, theta, _ = STOCK[name]
+    config = {
+        "model_type": g.family,
+        "hidden_size": g.hidden,
+        "intermediate_size": g.ffn,
+        "num_hidden_layers": g.layers,
+        "num_attention_heads": g.heads,
+        "num_key_value_heads": g.kv_heads,
+        "head_dim": g.head_dim,
+        "vocab_size": g.vocab,
+        "rms_norm_eps": epsilon,
+        "rope_theta": theta,
+    }
+    vector = "model.layers.0.self_attn.q_proj.bias" if g.family == "qwen2" else "model.norm.weight"
+    model = {"type": "BPE", "vocab": {f"t{i}": i for i in range(tokens)}, "merges": []}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config | OWN_KEYS.get(g.family, {})))
+    (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
+    write_safetensors(folder / "model.safetensors", {vector: np.ones(g.hidden, np.float32)})
+    return folder
+
+
+@pytest.mark.parametrize("write", [stock_gguf, stock_folder])
 @pytest.mark.parametrize("name", STOCK)
-def test_a_stock_geometry_has_its_published_hash(tmp_path, name):
-    verdict = report("info", stock_gguf(name, tmp_path / "model.gguf"))["oflm"]
+def test_a_stock_geometry_has_its_published_hash(tmp_path, name, write):
+    verdict = report("info", write(name, tmp_path / "model"))["oflm"]
     assert verdict["spec_hash"].startswith(f"sha256:{STOCK[name][-1]}")
     assert verdict["buildable"]
     assert f"kernels for {name} fit" in verdict["summary"]
