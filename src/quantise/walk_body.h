@@ -63,38 +63,67 @@ static inline lanes nearest_e2m1(lanes steps)
     return lanes_pick(lanes_less(steps, lanes_of(0)), -magnitude, magnitude);
 }
 
-static inline __attribute__((always_inline)) void
-walk_columns(const group_search *s, const grid trials[ABREAST], bool e2m1,
-             lanes values[NPK_GROUP][ABREAST], trial_sums sums[ABREAST])
+/* The trials that walk together, in the units of a group_search. */
+typedef struct {
+    lanes first[ABREAST], per_step[ABREAST]; /* of each one's grid */
+    lanes values[NPK_GROUP][ABREAST];
+    lanes earlier[NPK_GROUP][ABREAST]; /* L times the values before a column */
+} trial_walks;
+
+/* The value, on the grid or off it, that would leave column j no error. */
+static inline lanes wanted_value(const group_search *s, const trial_walks *w, size_t j, size_t t)
+{
+    return lanes_fused(s->targets[j] - w->first[t] * lanes_of(s->ones[j]), w->per_step[t],
+                       -w->earlier[j][t]);
+}
+
+static inline void add_column(const group_search *s, const trial_walks *w, size_t j, size_t i,
+                              lanes sums[ABREAST])
+{
+    for (size_t t = 0; t < ABREAST; t++)
+        sums[t] = lanes_fused(lanes_of(s->within[j * NPK_GROUP + i]), w->values[i][t], sums[t]);
+}
+
+/* Two columns at a time, which share their loads and keep the multipliers busy. */
+static inline __attribute__((always_inline)) void walk_columns(const group_search *s, bool e2m1,
+                                                               trial_walks *w)
 {
     code_range codes = codes_of(s->walk->kind);
-    lanes per_step[ABREAST], first[ABREAST];
-    trial_sums own[ABREAST] = {0};
-    for (size_t t = 0; t < ABREAST; t++) {
-        per_step[t] = inverse_of(trials[t].scale * s->per_unit);
-        first[t] = (trials[t].zero - s->origin) * s->per_unit;
-    }
-    for (size_t j = 0; j < NPK_GROUP; j++) {
-        lanes earlier[ABREAST] = {0}, one = lanes_of(s->ones[j]);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < j; i++)
-            for (size_t t = 0; t < ABREAST; t++)
-                earlier[t] =
-                    lanes_fused(lanes_of(s->within[j * NPK_GROUP + i]), values[i][t], earlier[t]);
-        for (size_t t = 0; t < ABREAST; t++) {
-            lanes wanted = lanes_fused(s->targets[j] - first[t] * one, per_step[t], -earlier[t]);
-            lanes value = values[j][t] = e2m1 ? nearest_e2m1(wanted) : nearest_code(wanted, codes);
-            lanes miss = wanted - value, code = earlier[t] + value;
-            lanes weighed_miss = miss * s->importance[j], weighed_code = code * s->importance[j];
-            trial_sums *m = &own[t];
-            m->miss_miss = lanes_fused(weighed_miss, miss, m->miss_miss);
-            m->miss_code = lanes_fused(weighed_miss, code, m->miss_code);
-            m->miss_one = lanes_fused(weighed_miss, one, m->miss_one);
-            m->code_code = lanes_fused(weighed_code, code, m->code_code);
-            m->code_one = lanes_fused(weighed_code, one, m->code_one);
+    for (size_t pair = 0; pair < NPK_GROUP; pair += 2) {
+        lanes sums[2][ABREAST] = {0};
+#pragma GCC unroll 2
+        for (size_t i = 0; i < pair; i++) {
+            add_column(s, w, pair, i, sums[0]);
+            add_column(s, w, pair + 1, i, sums[1]);
+        }
+#pragma GCC unroll 2
+        for (size_t second = 0; second < 2; second++) {
+            size_t j = pair + second;
+            if (second)
+                add_column(s, w, j, pair, sums[1]);
+            for (size_t t = 0; t < ABREAST; t++) {
+                w->earlier[j][t] = sums[second][t];
+                lanes wanted = wanted_value(s, w, j, t);
+                w->values[j][t] = e2m1 ? nearest_e2m1(wanted) : nearest_code(wanted, codes);
+            }
         }
     }
-    memcpy(sums, own, sizeof own);
+}
+
+static inline trial_sums sum_up(const group_search *s, const trial_walks *w, size_t t)
+{
+    trial_sums m = {0};
+    for (size_t j = 0; j < NPK_GROUP; j++) {
+        lanes miss = wanted_value(s, w, j, t) - w->values[j][t];
+        lanes code = w->earlier[j][t] + w->values[j][t], one = lanes_of(s->ones[j]);
+        lanes weighed_miss = miss * s->importance[j], weighed_code = code * s->importance[j];
+        m.miss_miss = lanes_fused(weighed_miss, miss, m.miss_miss);
+        m.miss_code = lanes_fused(weighed_miss, code, m.miss_code);
+        m.miss_one = lanes_fused(weighed_miss, one, m.miss_one);
+        m.code_code = lanes_fused(weighed_code, code, m.code_code);
+        m.code_one = lanes_fused(weighed_code, one, m.code_one);
+    }
+    return m;
 }
 
 /* With its codes fixed, a trial's loss is quadratic in the changes to its scale and zero, which are
@@ -127,22 +156,27 @@ static inline grid refit(const group_search *s, grid trial, const trial_sums *m,
 static inline void try_grids(group_search *s, uint32_t first_trial)
 {
     grid trials[ABREAST];
-    lanes values[NPK_GROUP][ABREAST];
-    trial_sums sums[ABREAST];
-    for (uint32_t t = 0; t < ABREAST; t++)
+    trial_walks walks;
+    for (uint32_t t = 0; t < ABREAST; t++) {
         trials[t] = trial_grid(s, first_trial + t);
+        walks.first[t] = (trials[t].zero - s->origin) * s->per_unit;
+        walks.per_step[t] = inverse_of(trials[t].scale * s->per_unit);
+    }
     if (s->walk->kind->codes == NPK_CODES_MXFP4)
-        walk_columns(s, trials, true, values, sums);
+        walk_columns(s, true, &walks);
     else
-        walk_columns(s, trials, false, values, sums);
+        walk_columns(s, false, &walks);
+    lanes_mask better[ABREAST];
     for (size_t t = 0; t < ABREAST; t++) {
         lanes loss;
-        grid fitted = refit(s, trials[t], &sums[t], &loss);
-        lanes_mask better = lanes_less(loss, s->state.error);
-        for (size_t j = 0; j < NPK_GROUP; j++)
-            s->values[j] = lanes_pick(better, values[j][t], s->values[j]);
+        trial_sums sums = sum_up(s, &walks, t);
+        grid fitted = refit(s, trials[t], &sums, &loss);
+        better[t] = lanes_less(loss, s->state.error);
         enter(&s->state, fitted, loss);
     }
+    for (size_t j = 0; j < NPK_GROUP; j++)
+        for (size_t t = 0; t < ABREAST; t++)
+            s->values[j] = lanes_pick(better[t], walks.values[j][t], s->values[j]);
 }
 
 /* FastFlowLM's q4_1 kernel floors each group's sum, which shifts all outputs one way. Every other
@@ -167,23 +201,39 @@ static inline void measure_range(group_search *s, const lanes *ideal, size_t gro
     s->per_unit = inverse_of(s->unit);
 }
 
+/* to[j] += sign * L[j][i] * from[i], for each i below j in rising order. `from` may be `to`. */
+static inline __attribute__((always_inline)) void add_below(const group_search *s, float sign,
+                                                            const lanes *from, lanes *to)
+{
+    for (size_t top = 0; top < NPK_GROUP; top += ABREAST) {
+        const float *rows = s->within + top * NPK_GROUP;
+        lanes sums[ABREAST];
+        for (size_t r = 0; r < ABREAST; r++)
+            sums[r] = to[top + r];
+        for (size_t i = 0; i < top; i++)
+            for (size_t r = 0; r < ABREAST; r++)
+                sums[r] += sign * (rows[r * NPK_GROUP + i] * from[i]);
+#pragma GCC unroll 4
+        for (size_t r = 0; r < ABREAST; r++) {
+            for (size_t i = top; i < top + r; i++)
+                sums[r] += sign * (rows[r * NPK_GROUP + i] * from[i]);
+            to[top + r] = sums[r];
+        }
+    }
+}
+
 static inline void find_targets(group_search *s, const lanes *weights, size_t row, size_t group)
 {
     lanes moves[NPK_GROUP], ideal[NPK_GROUP];
     for (size_t j = 0; j < NPK_GROUP; j++)
         moves[j] = lanes_load(s->walk->errors + j * NPK_CHUNK_ROWS + row);
-    for (size_t j = 0; j < NPK_GROUP; j++) {
-        for (size_t later = j + 1; later < NPK_GROUP; later++)
-            moves[later] -= s->within[later * NPK_GROUP + j] * moves[j];
+    add_below(s, -1, moves, moves);
+    for (size_t j = 0; j < NPK_GROUP; j++)
         ideal[j] = weights[j] + moves[j];
-    }
     measure_range(s, ideal, group);
-    for (size_t j = 0; j < NPK_GROUP; j++) {
-        lanes target = ideal[j] = (ideal[j] - s->origin) * s->per_unit;
-        for (size_t i = 0; i < j; i++)
-            target += s->within[j * NPK_GROUP + i] * ideal[i];
-        s->targets[j] = target;
-    }
+    for (size_t j = 0; j < NPK_GROUP; j++)
+        s->targets[j] = ideal[j] = (ideal[j] - s->origin) * s->per_unit;
+    add_below(s, 1, ideal, s->targets);
 }
 
 static inline void keep_best(const group_search *s, const lanes *weights, size_t row, size_t g)
