@@ -15,6 +15,8 @@ from hf_folder import checkpoint
 from loopback_hub import COMMIT, REPOSITORY, Hub
 from program import PROGRAM, ROOT, report, run
 from raw_files import Q4_1, tiny_model
+from ryzen_packs import Spec, make_model, true_row, write_fconst_pack
+from towers import Geometry, Tower
 
 BUILD = PROGRAM.parent / "windows"
 SEARCH = ["--quantiser", "search"]
@@ -104,6 +106,27 @@ def test_the_other_commands_agree_with_linux(here):
     assert json.loads(windows("chat", model, "-n", 2, "--json", typed=b"a\r\nb\r\n"))["turns"] == 2
     assert "'" + spelt(source).replace("'", "''") + "'" in windows("info", source)
     assert "No such file" in windows("info", here / "absent", status=4)
+
+
+def test_the_tools_write_what_they_do_on_linux(here):
+    mmproj = Tower(Geometry("gemma3")).mmproj().write(here / "mmproj.gguf")
+    shape = "-K", 256, "-N", 1024
+    for start, out in (windows, here / "windows"), (run, here / "linux"):
+        out.mkdir()
+        start("tower", mmproj, "-o", out / "tower", "--tile", 256)
+        start("probe", *shape, "-o", out / "w.q4_1", "--act", out / "a.npy")
+        start("probe", *shape, "-o", out / "w.pb16i")
+        start("convert", out / "w.pb16i", out / "w.npy")
+        for kind in "q4_1", "pb16i":
+            start("matmul", out / f"w.{kind}", *shape, "--act", out / "a.npy", "-o", out / kind)
+    assert not differing(here / "windows", here / "linux")
+
+    model = make_model(Spec())
+    plain, marked = (write_fconst_pack(here / n, model, n == "1.9") for n in ("1.8", "1.9"))
+    row = " ".join(map(str, true_row(model)))
+    assert row in windows("twin", "--pack-1-8", plain, "--pack-1-9", marked).splitlines()
+    timed = windows("bench", *shape, "-M", 1, "--format", "t2", "--seconds", 0.5, "--json")
+    assert all(result["median_ms"] > 0 for result in json.loads(timed)["results"])
 
 
 def test_force_keeps_the_users_files(here, tiny):
