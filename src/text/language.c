@@ -19,7 +19,6 @@ typedef struct {
     npk_language *language;
     npk_vocab *vocab;
     const npk_model *model;
-    bool checks_merges;
 } reading;
 
 /* The length of the marker, such as <|im_end|> or [INST], that `text` starts with; or 0. */
@@ -238,37 +237,33 @@ static void free_notes(void *notes)
     npk_notes_free(notes);
 }
 
-static npk_status read_all(const reading *r, npk_job *job, npk_error *err)
-{
-    npk_notes *mended = npk_arena_alloc(r->vocab->arena, 1, sizeof *mended);
-    if (!mended)
-        return npk_no_memory(err);
-    NPK_TRY(npk_arena_own(r->vocab->arena, free_notes, mended, err));
-    r->language->mended = r->vocab->mended = mended;
-    NPK_TRY(npk_model_text_gguf(r->model) ? read_gguf(r, job, err) : read_folder(r, err));
-    add_turn_ends(r);
-    look_at_template_markers(r, job);
-    if (r->checks_merges)
-        NPK_TRY(npk_vocab_check_merges(r->vocab, err));
-    return mended->failed ? npk_no_memory(err) : NPK_OK;
-}
-
 npk_status npk_language_skim(npk_language *language, npk_job *job, const npk_model *model,
                              npk_arena *arena, npk_error *err)
 {
-    *language = (npk_language){.vocab = {.arena = arena}, .bos = -1};
-    return read_all(&(reading){language, &language->vocab, model, false}, job, err);
+    const reading r = {language, &language->vocab, model};
+    npk_notes *mended = npk_arena_alloc(arena, 1, sizeof *mended);
+    *language =
+        (npk_language){.vocab = {.arena = arena, .mended = mended}, .mended = mended, .bos = -1};
+    if (!mended)
+        return npk_no_memory(err);
+    NPK_TRY(npk_arena_own(arena, free_notes, mended, err));
+    NPK_TRY(npk_model_text_gguf(model) ? read_gguf(&r, job, err) : read_folder(&r, err));
+    add_turn_ends(&r);
+    look_at_template_markers(&r, job);
+    return mended->failed ? npk_no_memory(err) : NPK_OK;
 }
 
 npk_status npk_language_read(npk_language *language, npk_job *job, const npk_model *model,
                              npk_arena *arena, npk_error *err)
 {
-    const reading r = {language, &language->vocab, model, true};
-    *language = (npk_language){.vocab = {.arena = arena}, .bos = -1};
-    npk_status status = read_all(&r, job, err);
+    npk_status status = npk_language_skim(language, job, model, arena, err);
+    if (status == NPK_OK)
+        status = npk_vocab_check_merges(&language->vocab, err);
+    if (status == NPK_OK && language->mended->failed)
+        status = npk_no_memory(err);
     if (status != NPK_OK) {
         *language = (npk_language){.bos = -1};
-        add_stops_of(&r, model->config, "config.json");
+        add_stops_of(&(reading){language, &language->vocab, model}, model->config, "config.json");
     }
     return status;
 }
