@@ -6,7 +6,8 @@
 
 /* `size` is a multiple of 64, and the buffers are aligned to 64. */
 
-/* Returns the sum of the data's uint64, read as `streams` parts side by side. */
+/* Returns the sum of the data's uint64, read as `streams` parts side by side. Four or more
+ * are left to the CPU's prefetcher; fewer are prefetched, which Zen 5 needs. */
 uint64_t npk_ceiling_read(npk_cpu cpu, const uint8_t *data, size_t size, size_t streams);
 
 /* Writes past the cache where the CPU can. */

@@ -297,8 +297,9 @@ static npk_status add_trials(bench *b, const task *tasks, int threads, npk_error
                        .bytes = b->t2.bytes,
                        .run = do_in_memory,
                        .check = check_read};
-    for (size_t streams = 4; streams <= 8; streams += 2)
-        NPK_TRY(add_trial(b, trial, &(task){.b = b, .streams = streams}, err));
+    static const size_t streams[] = {2, 3, 4, 6, 8};
+    for (size_t i = 0; i < NPK_COUNT(streams); i++)
+        NPK_TRY(add_trial(b, trial, &(task){.b = b, .streams = streams[i]}, err));
 
     static const uint32_t usual[] = {1, 16, 128};
     for (size_t i = 0; i < (b->request.m ? 1 : NPK_COUNT(usual)); i++)

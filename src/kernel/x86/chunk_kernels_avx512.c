@@ -210,18 +210,17 @@ NPK_INLINE void multiply_one_chunk(const npk_chunk_product *product, npk_codes c
     }
 }
 
-/* Factors lie last in a chunk and are needed first, so the lead must reach them. */
-NPK_INLINE void fetch_after(const npk_chunk_kind *kind, const uint8_t *line)
+NPK_INLINE void fetch_after(const uint8_t *line, leads lead)
 {
-    fetch_far(line + (kind->planes == NPK_PLANES_FACTORED ? kind->width : FAR_LEAD));
-    __builtin_prefetch(line + NEAR_LEAD);
+    fetch_far(line + lead.second);
+    __builtin_prefetch(line + lead.first);
 }
 
 /* Group g of two chunks: of a split kind, the 16 rows from `row` on of both, into one set of sums;
  * otherwise all rows, into a set each. Each line that is read fetches one a little further on. */
 NPK_INLINE void multiply_lone_token(const npk_chunk_kind *kind, const uint8_t *const chunks[2],
                                     size_t row, size_t g, const npk_chunk_input *input,
-                                    float (*sums)[NPK_CHUNK_ROWS], form f)
+                                    float (*sums)[NPK_CHUNK_ROWS], leads lead, form f)
 {
     size_t sets = f.split ? 1 : 2, quad_bytes = group_bytes(f) / QUADS;
     halves of[2] = {{{chunks[0], chunks[f.split]}, {row, f.split ? row : HALF}},
@@ -233,9 +232,9 @@ NPK_INLINE void multiply_lone_token(const npk_chunk_kind *kind, const uint8_t *c
         for (size_t i = 0; i < 2; i++) {
             const uint8_t *line = codes_of(kind, of[i], 0, g, f) + quad_bytes * q;
             if (quad_bytes * q % LINE == 0)
-                fetch_after(kind, line);
+                fetch_after(line, lead);
             if (quad_bytes > LINE)
-                fetch_after(kind, line + LINE);
+                fetch_after(line + LINE, lead);
             if (i < sets)
                 dots[i] = add_quad(dots[i], unpack(kind, of[i], g, q, f), input, q);
         }
@@ -255,22 +254,25 @@ NPK_INLINE void multiply_two_bands(const npk_chunk_product *product, npk_codes c
     const npk_chunk_input *inputs = product->inputs;
     float(*sums)[NPK_CHUNK_ROWS] = product->sums;
     bool factored = kind.planes == NPK_PLANES_FACTORED;
+    leads lead = one_row_leads();
+    if (factored) /* factors lie last in a chunk and are needed first */
+        lead.second = kind.width;
     for (size_t left = product->groups, groups; left; left -= groups, inputs += groups) {
         groups = NPK_MIN(left, kind.cols / NPK_GROUP);
         for (size_t at = 0; at < kind.codes_at; at += LINE) {
             NPK_UNROLL
             for (size_t i = 0; i < 2; i++) {
-                fetch_after(&kind, chunks[i] + at);
+                fetch_after(chunks[i] + at, lead);
                 (void)*(const volatile uint8_t *)(chunks[i] + at);
             }
         }
         for (size_t row = 0; row < (split ? kind.rows : HALF); row += HALF)
             for (size_t g = 0; g < groups; g++)
-                multiply_lone_token(&kind, chunks, row, g, inputs + g, sums + row / HALF,
+                multiply_lone_token(&kind, chunks, row, g, inputs + g, sums + row / HALF, lead,
                                     (form){codes, split, true});
         for (size_t at = NPK_CHUNK_FACTORS_AT; factored && at < kind.width; at += LINE) {
-            fetch_after(&kind, chunks[0] + at);
-            fetch_after(&kind, chunks[1] + at);
+            fetch_after(chunks[0] + at, lead);
+            fetch_after(chunks[1] + at, lead);
         }
         chunks[0] += kind.width;
         chunks[1] += kind.width;

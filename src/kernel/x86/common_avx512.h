@@ -74,9 +74,17 @@ NPK_INLINE void fetch_far(const uint8_t *line)
     __builtin_prefetch(line, 0, 2);
 }
 
-/* With one activation row, memory sets the pace. Most lines come through the CPU's own prefetcher,
- * which is fastest on two streams of loads, each in the order of its addresses. Ours help it only
- * over these few bytes; longer leads lose up to a fifth on Zen 4, unless the memory is busy. */
-enum { NEAR_LEAD = 384, FAR_LEAD = 1024 };
+/* How many bytes ahead of a stream to prefetch, into each level of cache. */
+typedef struct {
+    size_t first, second;
+} leads;
+
+/* With one activation row, memory sets the pace. It is fastest on two streams of loads, each in the
+ * order of its addresses. On Zen 4, most lines come through the CPU's own prefetcher, and long
+ * leads lose up to a fifth. On Zen 5, short ones lose half. */
+NPK_INLINE leads one_row_leads(void)
+{
+    return __builtin_cpu_is("amdfam19h") ? (leads){384, 1024} : (leads){4096, 4096};
+}
 
 #endif

@@ -15,9 +15,9 @@ typedef struct {
 NPK_INLINE void fetch_after(const uint8_t *line, npk_tiling tiling)
 {
     if (tiling == NPK_TILING_PB16I)
-        fetch_far(line + FAR_LEAD);
+        fetch_far(line + one_row_leads().second);
     else
-        __builtin_prefetch(line + NEAR_LEAD);
+        __builtin_prefetch(line + one_row_leads().first);
 }
 
 NPK_INLINE __m512i take_line(part of, size_t line, npk_tiling tiling)
