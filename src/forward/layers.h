@@ -75,7 +75,7 @@ struct npk_net {
     size_t run_count;
     npk_run only_run;
     uint32_t count; /* of the batch's tokens */
-    npk_run run;    /* the one that `combine` is to work on, */
+    npk_run run;    /* the one that is being worked on, */
     size_t row;     /* and where in the batch it starts */
 
     /* Each has a row for every token of a batch. */

@@ -208,6 +208,16 @@ static void scale_stream(npk_net *net, float gain)
         net->hidden[i] *= gain;
 }
 
+static npk_status set_turns(void *context, size_t token, int worker, npk_error *err)
+{
+    (void)worker, (void)err;
+    npk_net *net = context;
+    for (size_t i = 0; i < NPK_COUNT(net->rotaries); i++)
+        npk_rotary_set(&net->rotaries[i], net->row + token, net->run.first + (uint32_t)token,
+                       net->long_text);
+    return NPK_OK;
+}
+
 npk_status npk_net_place(npk_net *net, const npk_run *runs, size_t count, const uint32_t *tokens,
                          npk_error *err)
 {
@@ -220,9 +230,9 @@ npk_status npk_net_place(npk_net *net, const npk_run *runs, size_t count, const 
             run->count > net->room.positions - run->first)
             return npk_fail(err, NPK_ERR_USAGE, "a batch of %u tokens does not fit at position %u",
                             run->count, run->first);
-        for (npk_rotary *rotary = net->rotaries; rotary < rotaries_end; rotary++)
-            for (uint32_t i = 0; i < run->count; i++)
-                npk_rotary_set(rotary, net->count + i, run->first + i, net->long_text);
+        net->run = *run;
+        net->row = net->count;
+        NPK_TRY(npk_net_parallel(net, run->count, set_turns, net, err));
     }
     for (npk_rotary *rotary = net->rotaries; rotary < rotaries_end; rotary++)
         npk_net_store(net, rotary->turns, (size_t)net->count * 2 * rotary->pairs);

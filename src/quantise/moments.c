@@ -25,6 +25,7 @@ typedef struct {
     npk_weighed weighed;
     size_t cols, misses;   /* the widths of H, and of both C together */
     npk_rows sums, staged; /* [cols] and [STAGED_TOKENS] such rows */
+    size_t next_token;
 } moments;
 
 static npk_rows past(npk_rows rows, size_t columns)
@@ -44,18 +45,26 @@ static npk_status add_outer(const moments *m, npk_rows a, size_t count, size_t r
     return npk_job_advance(m->job, 0, 0, err);
 }
 
-static npk_status accumulate(const moments *m, size_t first, size_t end, npk_error *err)
+static npk_status stage_token(void *context, size_t item, int worker, npk_error *err)
 {
-    size_t width = m->misses / 2;
-    for (size_t count; first < end; first += count) {
-        count = NPK_MIN(end - first, STAGED_TOKENS);
-        for (size_t t = 0; t < count; t++) {
-            float *row = npk_row(m->staged, t), gain = npk_token_gain(&m->weighed, first + t);
-            for (size_t i = 0; i < width; i++)
-                row[width + i] = gain * m->weighed.sample->misses[(first + t) * width + i];
-            npk_token_inputs(&m->weighed, m->guide, first + t, row + m->misses);
-        }
-        NPK_TRY(add_outer(m, past(m->staged, m->misses), count, m->cols, width, err));
+    (void)worker, (void)err;
+    const moments *m = context;
+    size_t token = m->next_token + item, width = m->misses / 2;
+    float *row = npk_row(m->staged, item), gain = npk_token_gain(&m->weighed, token);
+    for (size_t i = 0; i < width; i++)
+        row[width + i] = gain * m->weighed.sample->misses[token * width + i];
+    npk_token_inputs(&m->weighed, m->guide, token, row + m->misses);
+    return NPK_OK;
+}
+
+/* Adds the tokens that are left before `end`. */
+static npk_status accumulate(moments *m, size_t end, npk_error *err)
+{
+    npk_job *job = m->job;
+    for (size_t count; m->next_token < end; m->next_token += count) {
+        count = NPK_MIN(end - m->next_token, STAGED_TOKENS);
+        NPK_TRY(npk_parallel_for(&job->pool, job->options.threads, count, stage_token, m, err));
+        NPK_TRY(add_outer(m, past(m->staged, m->misses), count, m->cols, m->misses / 2, err));
     }
     return NPK_OK;
 }
@@ -132,10 +141,10 @@ npk_status npk_guide_of_moments(npk_job *job, const npk_sample *sample, npk_aren
     if (!m.sums.at || !m.staged.at)
         return npk_no_memory(err);
 
-    NPK_TRY(accumulate(&m, 0, sample->count / 2, err));
+    NPK_TRY(accumulate(&m, sample->count / 2, err));
     for (size_t j = 0; j < m.cols; j++)
         memcpy(npk_row(m.sums, j), npk_row(m.sums, j) + m.misses / 2, m.misses / 2 * sizeof(float));
-    NPK_TRY(accumulate(&m, sample->count / 2, sample->count, err));
+    NPK_TRY(accumulate(&m, sample->count, err));
     /* The fewer tokens there are for each column, the less the sample is believed. */
     damp(&m, DAMPING * sqrtf((float)m.cols / (float)sample->count));
     for (size_t end = m.cols, first; end; end = first) {
