@@ -7,6 +7,7 @@ unless it is named: it needs 17 GB of space in NPK_BENCH_DIR or in --keep, and m
 import argparse
 import contextlib
 import json
+import re
 import shutil
 import statistics
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from block_models import write_family, write_qwen3
 from family_models import Geometry
 from import_q4nx import QWEN3_0_6B, q4_1
 from talking_models import Type
-from timing import execute, judge, npu_pack, peak_memory, ram_disk, size_of
+from timing import execute, judge, npu_pack, peak_memory, ram_disk
 
 
 def sample(*flags: str) -> Callable[[Path], object]:
@@ -106,11 +107,13 @@ def measure(name: str, source: Path, packed: Path, options: argparse.Namespace) 
 
 
 def extra_memory(packed: Path, prompt: int, threads: int) -> float:
-    """MiB beyond the cache and the mapped weights. Of the embedding, single rows are read."""
+    """MiB beyond the cache and the mapped weights. Of the embeddings, single rows are read."""
     config = json.loads((packed / "config.json").read_text())
-    weights = size_of(packed / "model.q4nx") - 2 * config["vocab_size"] * config["hidden_size"]
-    table = config.get("hidden_size_per_layer_input", 0) * config["num_hidden_layers"]
-    weights -= config["vocab_size"] * table * 9 // 8  # Gemma 4's other embedding, in int8
+    with (packed / "model.q4nx").open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    unmapped = re.compile("__metadata__|embed_tokens|token_embd")
+    spans = [entry["data_offsets"] for name, entry in header.items() if not unmapped.search(name)]
+    weights = sum(end - start for start, end in spans)
     recurrent = config.get("layer_types", []).count("linear_attention")
     per_token = 2 * config["num_key_value_heads"] * config["head_dim"]
     floats = (config["num_hidden_layers"] - recurrent) * per_token * (prompt + 2)

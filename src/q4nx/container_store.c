@@ -106,9 +106,14 @@ static npk_status read_arranged(const npk_store *store, npk_reader *reader, uint
     const npk_slot *slot = ((const npk_slot_store *)store)->slot;
     const uint8_t *band;
     NPK_TRY(fetch(slot, &reader->raw, npk_slot_offset(slot, first), slot->band_bytes, &band, err));
-    for (uint32_t r = first % slot->band_rows, end = r + count; r < end; r++)
-        for (uint32_t k = 0; k < store->cols; k++)
-            *out++ = npk_bf16_to_f32(npk_load_u16(band + 2 * npk_slot_index(slot, r, k)));
+    size_t apart = npk_slot_index(slot, 0, 1);
+    for (uint32_t r = first % slot->band_rows, end = r + count; r < end; r++) {
+        for (uint32_t k = 0; k < store->cols; k += NPK_SLOT_RUN) {
+            const uint8_t *run = band + 2 * npk_slot_index(slot, r, k);
+            for (size_t i = 0, length = NPK_MIN(store->cols - k, NPK_SLOT_RUN); i < length; i++)
+                *out++ = npk_bf16_to_f32(npk_load_u16(run + 2 * apart * i));
+        }
+    }
     return NPK_OK;
 }
 

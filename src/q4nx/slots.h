@@ -88,7 +88,9 @@ const char *npk_slot_kind_name(const npk_slot *slot); /* "t2", "q4_1", "bf16" */
 size_t npk_slot_band_size(const npk_slot *slot, uint32_t band);
 npk_band npk_slot_tiles(const npk_slot *slot); /* 32 rows of NPK_FORM_CHUNKS */
 
-/* Of a bf16 form: which value of its band holds row r, column k. */
+/* Of a bf16 form: which value of its band holds row r, column k. Each run of this many columns
+ * is evenly spaced. */
+enum { NPK_SLOT_RUN = 64 };
 size_t npk_slot_index(const npk_slot *slot, uint32_t r, uint32_t k);
 
 /* The rows of one part, counted from the slot's first, that stand in a tile row or band. */
