@@ -47,14 +47,15 @@ static double memory_limit(const npk_quantiser *q)
     return q->job->options.memory ? (double)q->job->options.memory : USUAL_MEMORY;
 }
 
-/* Operations a second, from the fastest of a few products. */
+/* Operations a second, from the fastest product in a fifth of a second. It can take that long for
+ * new threads to get cores of their own. */
 static npk_status measure_speed(npk_job *job, double *speed, npk_error *err)
 {
-    enum { SIDE = 768, DEPTH = 256, RUNS = 3 };
+    enum { SIDE = 768, DEPTH = 256 };
     npk_rows c = {calloc((size_t)2 * SIDE * SIDE, sizeof(float)), SIDE};
     npk_status status = c.at ? NPK_OK : npk_no_memory(err);
     *speed = 1;
-    for (int run = 0; run < RUNS && status == NPK_OK; run++) {
+    for (double end = npk_os_seconds() + 0.2; status == NPK_OK && npk_os_seconds() < end;) {
         npk_rows zeros = {npk_row(c, SIDE), SIDE};
         double start = npk_os_seconds();
         status = npk_product_add(job, &(npk_product){c, zeros, zeros, SIDE, SIDE, .k = DEPTH}, err);
