@@ -4,6 +4,8 @@ The peer is llama.cpp's Q4_1 with a Q4_1 head, and an importance matrix from 8,0
 manuals, code and the model's own answers. Its file is imported, which keeps its codes, so that one
 `eval` measures all. It needs the models from Hugging Face, and llama-imatrix and llama-quantize on
 PATH. Each --calibrate takes minutes.
+
+held_out.txt is for reporting. Compare recipes on other text, with --text.
 """
 
 import argparse
@@ -60,15 +62,14 @@ def measure(size: str, folder: Path, options: argparse.Namespace) -> dict[str, f
     cases["imatrix"] = [original, "--imatrix", matrix]
     cases |= {name: [original, *flags] for name, flags in METHODS.items()}
     arithmetic = ["--as", "flm"] if options.as_flm else ["--float"]
-    text = ["--text", options.text] if options.text else []
     found = {}
     for name in ["peer", *(options.methods or list(cases)[1:])]:
         start = time.perf_counter()
         if not (folder / name).exists():
             npu_pack("import", *cases[name], "-o", folder / name)
         seconds = time.perf_counter() - start
-        flags = ["--against", original, "--window", 512, "--json", *arithmetic, *text]
-        report = json.loads(npu_pack("eval", folder / name, *flags))
+        flags = ["--against", original, "--window", 512, "--text", options.text, *arithmetic]
+        report = json.loads(npu_pack("eval", folder / name, *flags, "--json"))
         found[name] = report["kl_mean"]
         label = f"{size} {name}: KL {found[name]:.4f}, top {report['top1_agreement']:.1%}"
         print(f"{label}, {report['tokens']} tokens; imported in {seconds:.1f} s", flush=True)
@@ -85,7 +86,7 @@ def main() -> None:
         "methods", nargs="*", metavar="METHOD", help=", ".join(["imatrix", *METHODS])
     )
     parser.add_argument("--size", choices=LIMITS, action="append")
-    parser.add_argument("--text", type=Path, help="measure on this, not on the built-in text")
+    parser.add_argument("--text", type=Path, default=Path(__file__).with_name("held_out.txt"))
     parser.add_argument("--as-flm", action="store_true")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep and find the models")
     parser.add_argument("--chart", type=Path, help="an SVG to draw the figures in")
