@@ -59,10 +59,15 @@ def last_logits_in_llama_cpp(source, text):
         pytest.skip("llama.cpp's llama-debug is not on PATH")
     folder = source.parent / "llama"
     flags = ["--save-logits", "--logits-output-dir", folder, "-t", "1", "-c", "512"]
-    subprocess.run(
-        ["llama-debug", "-m", source, "-p", text, *flags], check=True, capture_output=True
-    )
-    return np.fromfile(folder / "llamacpp-model.bin", np.float32)[None]
+    # With quantised weights llama.cpp rounds its activations, in a way that depends on the CPU.
+    floats = source.with_name("floats.gguf")
+    flags += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
+    for command in (
+        ["llama-quantize", "--allow-requantize", source, floats, "F32"],
+        ["llama-debug", "-m", floats, "-p", text, *flags],
+    ):
+        subprocess.run(command, check=True, capture_output=True)
+    return np.fromfile(folder / "llamacpp-floats.bin", np.float32)[None]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -71,6 +76,7 @@ def test_logits_agree_with_llama_cpp(tmp_path, name):
     source, packed = pack(tmp_path, spec, *flags)
     text = "".join(chr(ord("a") + token % 25) for token in TOKENS)
     want, tokens = last_logits_in_llama_cpp(source, text), list(text.encode())
+    np.testing.assert_allclose(logits_of(source, tokens, "--float")[-1:], want, atol=1e-4)
     in_float = worst_correlation(logits_of(packed, tokens, "--float")[-1:], want)
     quantised = worst_correlation(logits_of(packed, tokens)[-1:], want)
     print(f"{name}: {in_float:.5f} in float, {quantised:.5f} quantised")
