@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from block_models import write_family, write_qwen3
+from chunk_reader import mapped_entries
 from family_models import Geometry
 from import_q4nx import QWEN3_0_6B, q4_1
 from talking_models import Type
@@ -109,11 +110,10 @@ def measure(name: str, source: Path, packed: Path, options: argparse.Namespace) 
 def extra_memory(packed: Path, prompt: int, threads: int) -> float:
     """MiB beyond the cache and the mapped weights. Of the embeddings, single rows are read."""
     config = json.loads((packed / "config.json").read_text())
-    with (packed / "model.q4nx").open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    unmapped = re.compile("__metadata__|embed_tokens|token_embd")
-    spans = [entry["data_offsets"] for name, entry in header.items() if not unmapped.search(name)]
-    weights = sum(end - start for start, end in spans)
+    entries = mapped_entries(packed / "model.q4nx").items()
+    weights = sum(
+        raw.size for name, raw in entries if not re.search("embed_tokens|token_embd", name)
+    )
     recurrent = config.get("layer_types", []).count("linear_attention")
     per_token = 2 * config["num_key_value_heads"] * config["head_dim"]
     floats = (config["num_hidden_layers"] - recurrent) * per_token * (prompt + 2)

@@ -20,11 +20,16 @@ WIDTHS = {
 }
 
 
-def entry_bytes(container: Path, name: str) -> Bytes:
+def mapped_entries(container: Path) -> dict[str, Bytes]:
     raw = np.memmap(container, np.uint8, "r")
     start = 8 + struct.unpack("<Q", raw[:8].tobytes())[0]
-    begin, end = json.loads(raw[8:start].tobytes())[name]["data_offsets"]
-    return np.array(raw[start + begin : start + end])
+    header = json.loads(raw[8:start].tobytes())
+    header.pop("__metadata__", None)
+    return {name: raw[start:][slice(*entry["data_offsets"])] for name, entry in header.items()}
+
+
+def entry_bytes(container: Path, name: str) -> Bytes:
+    return np.array(mapped_entries(container)[name])
 
 
 def widen(halves: Bytes) -> Floats:
